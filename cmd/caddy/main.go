@@ -1,0 +1,12 @@
+// Command caddy is Caddy with its standard modules, layer4 and pgshard.
+package main
+
+import (
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	_ "github.com/caddyserver/caddy/v2/modules/standard"
+	_ "github.com/mholt/caddy-l4"
+)
+
+func main() {
+	caddycmd.Main()
+}
