@@ -1,0 +1,77 @@
+package localpg
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Where Debian, Red Hat and Homebrew keep the versions that can be nodes.
+var installPatterns = []string{
+	"/usr/lib/postgresql/1[5-9]/bin",
+	"/usr/pgsql-1[5-9]/bin",
+	"/opt/homebrew/opt/postgresql@1[5-9]/bin",
+	"/usr/local/opt/postgresql@1[5-9]/bin",
+}
+
+// Program is the path of one of Postgres's programs, such as psql: in $PG_BIN
+// if that is set, and otherwise beside the installed server.
+func Program(name string) (string, error) {
+	dir, err := binDir()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(dir, name), nil
+}
+
+var binDir = sync.OnceValues(func() (string, error) {
+	if dir := os.Getenv("PG_BIN"); dir != "" {
+		if !holdsServer(dir) {
+			return "", fmt.Errorf("PG_BIN is %s, which holds no initdb", dir)
+		}
+		return filepath.Abs(dir)
+	}
+	for _, dir := range installedDirs() {
+		if holdsServer(dir) {
+			return dir, nil
+		}
+	}
+	return "", errors.New("no Postgres server is installed: install version 15 or later, or set PG_BIN to the directory of its initdb")
+})
+
+// installedDirs lists where Postgres may be, the user's own choice first.
+func installedDirs() []string {
+	var dirs []string
+	if path, err := exec.LookPath("initdb"); err == nil {
+		if path, err = filepath.EvalSymlinks(path); err == nil {
+			dirs = append(dirs, filepath.Dir(path))
+		}
+	}
+	if out, err := exec.Command("pg_config", "--bindir").Output(); err == nil {
+		dirs = append(dirs, strings.TrimSpace(string(out)))
+	}
+	for _, pattern := range installPatterns {
+		versions, _ := filepath.Glob(pattern) // the patterns are well-formed
+		slices.Reverse(versions)
+		dirs = append(dirs, versions...)
+	}
+	return dirs
+}
+
+func holdsServer(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "initdb"))
+	return err == nil
+}
+
+// Environ is this program's environment without libpq's variables, such as
+// PGOPTIONS, which the user set with other servers in mind.
+func Environ() []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "PG") && !strings.HasPrefix(variable, "PG_BIN=")
+	})
+}
