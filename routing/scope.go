@@ -38,4 +38,36 @@ type Temporary struct {
 // concurrent use.
 type Scope struct {
 	ScopeSpec
+	// path lists the schemas that are searched, in order.
+	path []string
+	// firstSchema takes the objects that are created without a schema.
+	firstSchema string
+	// plans is nil if this scope's plans are not worth keeping.
+	plans *planCache
+}
+
+func newScope(spec ScopeSpec) *Scope {
+	schemas := usableSchemas(spec)
+	s := &Scope{ScopeSpec: spec, path: withImplicitSchemas(schemas)}
+	if len(schemas) > 0 {
+		s.firstSchema = schemas[0]
+	}
+	return s
+}
+
+// Plan returns the plan of a statement. It keeps no reference to text, and
+// does not allocate if a statement of the same shape was planned before.
+func (s *Scope) Plan(text *Text) (*Plan, error) {
+	if plan := s.plans.get(s, text); plan != nil {
+		return plan, nil
+	}
+	own := text.Clone()
+	plan, err := s.build(own)
+	if err != nil {
+		return nil, err
+	}
+	if plan.Kind != DDL {
+		s.plans.put(s, own, plan)
+	}
+	return plan, nil
 }
