@@ -45,6 +45,9 @@ func (p *Planner) Scope(spec ScopeSpec) *Scope {
 	if spec.Snapshot.Private {
 		return newScope(spec)
 	}
+	if spec.Key != "" {
+		spec.Key = p.sharedKey(spec)
+	}
 	if scope, ok := p.scopes.GetIfPresent(spec); ok {
 		return scope
 	}
@@ -57,6 +60,20 @@ func (p *Planner) Scope(spec ScopeSpec) *Scope {
 	scope.plans = &p.plans
 	scope, _ = p.scopes.SetIfAbsent(spec, scope)
 	return scope
+}
+
+// sharedKey returns the first pgshard.key seen that names the same node as
+// spec's, so that each tenant's transactions do not start with an empty cache.
+func (p *Planner) sharedKey(spec ScopeSpec) string {
+	key := spec.Key
+	spec.Key = ""
+	plain := p.Scope(spec)
+	node, err := plain.nodeOfKey(key)
+	if err != nil {
+		return key
+	}
+	plain.sharedKeys[node].CompareAndSwap(nil, &key)
+	return *plain.sharedKeys[node].Load()
 }
 
 // planCache finds a plan by its statement's shape. If the plan depends on the

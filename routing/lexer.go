@@ -386,7 +386,7 @@ func (l *lexer) unlessJunkFollows(kind tokenKind) tokenKind {
 // holds a character that standard SQL's operators lack, so that =-1 is = and -1.
 func (l *lexer) scanOperator() tokenKind {
 	// Postgres rejects longer operators; the bound keeps a run of signs linear.
-	const longest = 2 * maxIdentifier
+	const longest = 128
 	end, standard := l.pos, true
 	for end-l.pos < longest && byteClass[l.at(end)] == operatorByte {
 		c, after := l.src[end], l.at(end+1)

@@ -8,6 +8,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/pghash"
 )
 
@@ -61,22 +62,31 @@ func (t *Text) Momentary() bool {
 	return false
 }
 
+// longestDate is the length of the longest date or time that Postgres reads.
+const longestDate = 128
+
 func (t *Text) momentary(i int) bool {
-	// The longest date or time that Postgres reads.
-	const longest = 128
-	if lit := t.Literals[i]; lit.Kind != StringLiteral || lit.End-lit.Start > longest {
+	if lit := t.Literals[i]; lit.Kind != StringLiteral || lit.End-lit.Start > longestDate {
 		return false
 	}
-	var buf [longest]byte
+	var buf [longestDate]byte
 	value, _ := t.Value(i, buf[:0])
-	for word := range bytes.FieldsFuncSeq(value.Data, func(r rune) bool { return r|0x20 < 'a' || r|0x20 > 'z' }) {
-		for _, moment := range [...]string{"now", "today", "tomorrow", "yesterday"} {
-			if equalFoldASCII(word, moment) {
-				return true
-			}
+	return readsClock(value.Data)
+}
+
+// readsClock reports whether value names a moment among words that a date may
+// hold: "today 10:00 pm" does, and "call me today" does not.
+func readsClock(value []byte) (found bool) {
+	others := 0
+	for word := range bytes.FieldsFuncSeq(value, func(r rune) bool { return r|0x20 < 'a' || r|0x20 > 'z' }) {
+		if equalFoldASCII(word, "now") || equalFoldASCII(word, "today") ||
+			equalFoldASCII(word, "tomorrow") || equalFoldASCII(word, "yesterday") {
+			found = true
+		} else {
+			others++
 		}
 	}
-	return false
+	return found && (others < 2 || bytes.ContainsAny(value, "0123456789/"))
 }
 
 // unquote returns the content of a string token: a part of it, or else of buf.
@@ -231,23 +241,20 @@ func readDigits(text []byte, base uint64, most int) (value uint64, n int) {
 	return value, n
 }
 
-// maxIdentifier is the length in bytes at which Postgres cuts a name.
-const maxIdentifier = 63
-
 // name returns the identifier that a token spells, if it is one.
 func (l *lexer) name(t token) (string, bool) {
 	source := l.text(t)
 	switch {
 	case t.kind == wordToken:
-		return clipName(lowerASCII(string(source))), true
+		return catalog.TruncateIdent(lowerASCII(string(source))), true
 	case t.kind != quotedToken:
 		return "", false
 	case source[0] == '"':
 		name, _, _ := appendContent(nil, source, false)
-		return clipName(string(name)), true
+		return catalog.TruncateIdent(string(name)), true
 	}
 	name, ok := unquoteUnicode(source, nil)
-	return clipName(string(name)), ok
+	return catalog.TruncateIdent(string(name)), ok
 }
 
 func lowerASCII(s string) string {
@@ -260,13 +267,35 @@ func lowerASCII(s string) string {
 	return string(lower)
 }
 
-func clipName(name string) string {
-	if len(name) <= maxIdentifier {
-		return name
+// stringValue returns the content of a string token.
+func (l *lexer) stringValue(t token) (string, bool) {
+	if t.kind != stringToken {
+		return "", false
 	}
-	end := maxIdentifier
-	for end > 0 && !utf8.RuneStart(name[end]) {
-		end--
+	value, ok := unquote(l.text(t), l.backslashQuotes, nil)
+	return string(value), ok
+}
+
+// keyword returns a word in lower case, and "" for any other token.
+func (l *lexer) keyword(t token) string {
+	if t.kind != wordToken {
+		return ""
 	}
-	return name[:end]
+	return lowerASCII(string(l.text(t)))
+}
+
+// dottedName reads the rest of the name that starts with first. The schema is
+// empty if none was written.
+func (l *lexer) dottedName(first token) (name catalog.Name, ok bool) {
+	if name.Name, ok = l.name(first); !ok {
+		return name, false
+	}
+	for ahead := *l; ahead.take("."); *l = ahead {
+		part, isName := ahead.name(ahead.next())
+		if !isName {
+			break
+		}
+		name = catalog.Name{Schema: name.Name, Name: part}
+	}
+	return name, true
 }

@@ -52,7 +52,7 @@ func splitNames(list string, separator byte) (names []string) {
 			_, list, _ = strings.Cut(list[l.pos:], string(separator))
 		} else {
 			name, list, _ = strings.Cut(list, string(separator))
-			name = clipName(lowerASCII(strings.TrimRight(name, blanks)))
+			name = catalog.TruncateIdent(lowerASCII(strings.TrimRight(name, blanks)))
 		}
 		names = append(names, name)
 	}

@@ -74,7 +74,8 @@ const (
 
 // SettingChange is a setting that a statement may change.
 type SettingChange struct {
-	// Name is in lower case. It is empty when a parameter supplies it.
+	// Name is in lower case. It is empty when a parameter supplies it, and,
+	// with Param 0, when any setting may change.
 	Name string
 	// Param is the number of that parameter, from 1.
 	Param int

@@ -2,7 +2,11 @@
 // and is the only package that imports the SQL parser.
 package routing
 
-import "github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+import (
+	"sync/atomic"
+
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
 
 // Config is the Caddyfile's routing block.
 type Config struct {
@@ -42,15 +46,27 @@ type Scope struct {
 	path []string
 	// firstSchema takes the objects that are created without a schema.
 	firstSchema string
+	// anyPath marks the scope of code that runs under its caller's search path.
+	anyPath bool
+	index   func() *relationIndex
+	// keyNode is the node that Key names, if keyIsSet.
+	keyNode  catalog.NodeID
+	keyIsSet bool
+	// sharedKeys holds one value of pgshard.key for each node.
+	sharedKeys [catalog.MaxNodes]atomic.Pointer[string]
 	// plans is nil if this scope's plans are not worth keeping.
 	plans *planCache
 }
 
 func newScope(spec ScopeSpec) *Scope {
 	schemas := usableSchemas(spec)
-	s := &Scope{ScopeSpec: spec, path: withImplicitSchemas(schemas)}
+	s := &Scope{ScopeSpec: spec, path: withImplicitSchemas(schemas), index: lazyIndex(spec.Snapshot)}
 	if len(schemas) > 0 {
 		s.firstSchema = schemas[0]
+	}
+	if spec.Key != "" {
+		node, err := s.nodeOfKey(spec.Key)
+		s.keyNode, s.keyIsSet = node, err == nil
 	}
 	return s
 }

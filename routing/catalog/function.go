@@ -28,7 +28,7 @@ type Reach struct {
 	// Reads and Writes name tables, never views.
 	Reads, Writes []Name
 	Effects       Effects
-	// Settings names the settings that it may change, where they are known.
+	// Settings names the settings that it may change; "" stands for any.
 	Settings []string
 }
 
@@ -69,6 +69,10 @@ const (
 	ChangesSchema
 	// Opaque: runs SQL that cannot be read, and so may reach every table.
 	Opaque
+	// Migrates: may run DDL on objects that are not temporary, which every node needs.
+	Migrates
+	// Commits: may end the transaction, as a procedure can.
+	Commits
 )
 
 // Any reports whether e holds at least one of the given effects.
