@@ -89,8 +89,13 @@ func isTemporarySchema(schema string) bool {
 
 // relationNamed resolves a name that is given as a string, as nextval's is.
 func (s *Scope) relationNamed(name string) *catalog.Relation {
+	written := nameInString(name)
+	return s.relation(written.Schema, written.Name)
+}
+
+func nameInString(name string) catalog.Name {
 	parts := append([]string{"", ""}, splitNames(name, '.')...)
-	return s.relation(parts[len(parts)-2], parts[len(parts)-1])
+	return catalog.Name{Schema: parts[len(parts)-2], Name: parts[len(parts)-1]}
 }
 
 // functions returns every function that a name may mean. Postgres chooses

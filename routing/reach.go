@@ -259,10 +259,22 @@ func (f *follower) call(s *Scope, call mentionedCall) {
 	f.reach.Effects |= effects
 	if effects.Any(catalog.ChangesSettings) {
 		f.reach.Settings = append(f.reach.Settings, lowerASCII(call.first))
-	} else if named := s.relationNamed(call.first); named != nil && firstArgumentMatters(name.Name) {
-		if f.touch(&catalog.Relation{Temporary: named.Temporary}); slices.Contains(sizeFunctions, name.Name) {
-			f.reach.Reads = append(f.reach.Reads, named.Name)
+	} else if firstArgumentMatters(name.Name) {
+		for _, named := range s.possibleRelations(nameInString(call.first)) {
+			f.name(named)
 		}
+	}
+}
+
+// name adds the relation that a sequence function or a size function is given.
+func (f *follower) name(relation *catalog.Relation) {
+	switch {
+	case relation.Temporary:
+		f.reach.Effects |= catalog.UsesTemporary | catalog.HomeOnly
+	case relation.Kind == catalog.Sequence:
+		f.reach.Sequences = append(f.reach.Sequences, relation.Name)
+	case relation.Placement.Split():
+		f.reach.Reads = append(f.reach.Reads, relation.Name)
 	}
 }
 
@@ -287,10 +299,11 @@ func sqlMentions(sql string) *mentions {
 // union adds more to reach, whose slices it may reuse.
 func union(reach, more catalog.Reach) catalog.Reach {
 	return catalog.Reach{
-		Reads:    append(reach.Reads, more.Reads...),
-		Writes:   append(reach.Writes, more.Writes...),
-		Effects:  reach.Effects | more.Effects,
-		Settings: append(reach.Settings, more.Settings...),
+		Reads:     append(reach.Reads, more.Reads...),
+		Writes:    append(reach.Writes, more.Writes...),
+		Effects:   reach.Effects | more.Effects,
+		Settings:  append(reach.Settings, more.Settings...),
+		Sequences: append(reach.Sequences, more.Sequences...),
 	}
 }
 
@@ -301,8 +314,9 @@ func tidy(reach catalog.Reach) catalog.Reach {
 	}
 	slices.SortFunc(reach.Reads, byName)
 	slices.SortFunc(reach.Writes, byName)
+	slices.SortFunc(reach.Sequences, byName)
 	slices.Sort(reach.Settings)
 	reach.Reads, reach.Writes = slices.Compact(reach.Reads), slices.Compact(reach.Writes)
-	reach.Settings = slices.Compact(reach.Settings)
+	reach.Sequences, reach.Settings = slices.Compact(reach.Sequences), slices.Compact(reach.Settings)
 	return reach
 }

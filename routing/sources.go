@@ -79,8 +79,8 @@ func (s source) resolve(scope *Scope) (grew bool) {
 	}
 	old, reach := *s.into, f.result(scope, s.mentions)
 	*s.into = reach
-	return reach.Effects != old.Effects || len(reach.Reads) != len(old.Reads) ||
-		len(reach.Writes) != len(old.Writes) || len(reach.Settings) != len(old.Settings)
+	size := func(r catalog.Reach) int { return len(r.Reads) + len(r.Writes) + len(r.Sequences) + len(r.Settings) }
+	return reach.Effects != old.Effects || size(reach) != size(old)
 }
 
 // possibleRelations returns what a name may mean. In a function that takes its

@@ -28,6 +28,8 @@ type Reach struct {
 	// Reads and Writes name tables, never views.
 	Reads, Writes []Name
 	Effects       Effects
+	// Sequences names those that it draws from, sets or reads, where they are known.
+	Sequences []Name
 	// Settings names the settings that it may change; "" stands for any.
 	Settings []string
 }
