@@ -1,7 +1,6 @@
 package localpg
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +9,8 @@ import (
 	"strings"
 	"sync"
 )
+
+const oldestVersion = 15
 
 // Where Debian, Red Hat and Homebrew keep the versions that can be nodes.
 var installPatterns = []string{
@@ -31,17 +32,17 @@ func Program(name string) (string, error) {
 
 var binDir = sync.OnceValues(func() (string, error) {
 	if dir := os.Getenv("PG_BIN"); dir != "" {
-		if !holdsServer(dir) {
-			return "", fmt.Errorf("PG_BIN is %s, which holds no initdb", dir)
+		if serverVersion(dir) < oldestVersion {
+			return "", fmt.Errorf("PG_BIN is %s, which holds no Postgres server of version %d or later", dir, oldestVersion)
 		}
 		return filepath.Abs(dir)
 	}
 	for _, dir := range installedDirs() {
-		if holdsServer(dir) {
+		if serverVersion(dir) >= oldestVersion {
 			return dir, nil
 		}
 	}
-	return "", errors.New("no Postgres server is installed: install version 15 or later, or set PG_BIN to the directory of its initdb")
+	return "", fmt.Errorf("no Postgres server of version %d or later is installed: install one, or set PG_BIN to the directory of its programs", oldestVersion)
 })
 
 // installedDirs lists where Postgres may be, the user's own choice first.
@@ -63,9 +64,12 @@ func installedDirs() []string {
 	return dirs
 }
 
-func holdsServer(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, "initdb"))
-	return err == nil
+// serverVersion is the major version of the server in dir, or 0 if there is none.
+func serverVersion(dir string) (major int) {
+	if out, err := exec.Command(filepath.Join(dir, "postgres"), "--version").Output(); err == nil {
+		_, _ = fmt.Sscanf(string(out), "postgres (PostgreSQL) %d", &major)
+	}
+	return major
 }
 
 // Environ is this program's environment without libpq's variables, such as
