@@ -104,17 +104,12 @@ func Prepare(t testing.TB, nodes localpg.Servers) *Cluster {
 	c.Database = pgtest.Database(t, append(slices.Clone(c.Nodes), c.Oracle)...)
 	t.Cleanup(func() { c.dropSharedDatabases(t) })
 	for _, node := range c.Nodes {
-		if err := node.Exec(t.Context(), "postgres", createServiceRole); err != nil {
+		if err := node.EnsureSuperuser(t.Context(), ServiceUser, ServicePassword); err != nil {
 			t.Fatal(err)
 		}
 	}
 	return c
 }
-
-const createServiceRole = `DO $$ BEGIN
-	CREATE ROLE ` + ServiceUser + ` LOGIN SUPERUSER PASSWORD '` + ServicePassword + `';
-EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL;
-END $$`
 
 // NodeLines are the node lines of all the cluster's nodes, to cut or edit for a Config.
 func (c *Cluster) NodeLines() []Node {

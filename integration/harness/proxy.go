@@ -70,12 +70,10 @@ func (p *Proxy) Run(t testing.TB, caddyfile string) {
 		t.Fatal(err)
 	}
 	Eventually(t, "the proxy to listen", func() bool {
-		select {
-		case <-p.Done():
+		if p.Exited() {
 			t.Fatalf("the proxy exited with code %d", p.ExitCode())
-		default:
 		}
-		return listens(p.AdminAddr) && listens(p.Addr)
+		return Listens(p.AdminAddr) && Listens(p.Addr)
 	})
 }
 
@@ -198,7 +196,8 @@ func FreeAddr(t testing.TB) string {
 	return fmt.Sprintf("127.0.0.1:%d", port)
 }
 
-func listens(addr string) bool {
+// Listens reports whether anything accepts connections at addr.
+func Listens(addr string) bool {
 	conn, err := net.Dial("tcp", addr)
 	return err == nil && conn.Close() == nil
 }

@@ -55,6 +55,16 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Done is closed once the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
+// Exited reports whether the process has exited.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // ExitCode waits for the process to exit. It is -1 if a signal ended it.
 func (p *Process) ExitCode() int {
 	<-p.done

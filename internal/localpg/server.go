@@ -3,6 +3,7 @@ package localpg
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -11,6 +12,9 @@ import (
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 )
 
 // Server is one local Postgres. It keeps its port and data across restarts.
@@ -93,7 +97,17 @@ func (s *Server) Exec(ctx context.Context, database, sql string) error {
 
 // CreateDatabase creates an empty database.
 func (s *Server) CreateDatabase(ctx context.Context, name string) error {
-	return s.Exec(ctx, "postgres", "CREATE DATABASE "+pgx.Identifier{name}.Sanitize())
+	return s.Exec(ctx, "postgres", "CREATE DATABASE "+sqltext.Ident(name))
+}
+
+// EnsureSuperuser creates a superuser, unless the role exists.
+func (s *Server) EnsureSuperuser(ctx context.Context, name, password string) error {
+	const duplicateObject, uniqueViolation = "42710", "23505" // the latter if two calls race
+	err := s.Exec(ctx, "postgres", "CREATE ROLE "+sqltext.Ident(name)+" LOGIN SUPERUSER PASSWORD "+sqltext.Literal(password))
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && (failure.Code == duplicateObject || failure.Code == uniqueViolation) {
+		return nil
+	}
+	return err
 }
 
 // Log is what the server has logged so far.
