@@ -78,7 +78,8 @@ func (l *lexer) until(stop string) lexer {
 	part := *l
 	var previous token
 	for depth := 0; ; {
-		switch tok := l.next(); {
+		tok := l.next()
+		switch {
 		case tok.kind == endToken, depth <= 0 && l.is(tok, stop) && !l.is(previous, "."):
 			part.src = l.src[:tok.start]
 			return part
@@ -86,9 +87,8 @@ func (l *lexer) until(stop string) lexer {
 			depth++
 		case l.is(tok, ")"), l.is(tok, "]"):
 			depth--
-		default:
-			previous = tok
 		}
+		previous = tok
 	}
 }
 

@@ -2,6 +2,8 @@ package routing
 
 import (
 	pg "github.com/pganalyze/pg_query_go/v5"
+
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
 // build plans a statement. The plan may keep text, which nothing else holds.
@@ -9,18 +11,76 @@ func (s *Scope) build(text *Text) (*Plan, error) {
 	if len(text.SQL) == 0 {
 		return s.atHome(Empty), nil
 	}
+	if plan, err := s.planPlacement(text); plan != nil || err != nil {
+		return plan, err
+	}
+	return s.planStandard(text)
+}
+
+// planStandard plans a statement in Postgres's own syntax.
+func (s *Scope) planStandard(text *Text) (*Plan, error) {
 	stmt, err := text.parse()
 	if err != nil {
-		return nil, err
+		return s.planUnparsed(text, err)
 	}
 	text.pinSyntax(stmt)
-	return s.planStatement(text, stmt)
+	stmt = asCreateTable(stmt)
+	if !isQuery(stmt) {
+		return s.planStatement(text, stmt)
+	}
+	reach, settings := s.statementReach(text, stmt)
+	if reach.Effects.Any(catalog.Migrates) {
+		return s.planMigration(text, "a function in the statement", reach)
+	}
+	plan, err := s.planStatement(text, stmt)
+	if err == nil {
+		plan.Settings = withOpaqueSettings(settings, reach)
+	}
+	return plan, err
+}
+
+// isQuery reports whether a statement evaluates expressions that stand in its tree.
+func isQuery(stmt *pg.Node) bool {
+	switch stmt.Node.(type) {
+	case *pg.Node_SelectStmt, *pg.Node_InsertStmt, *pg.Node_UpdateStmt, *pg.Node_DeleteStmt, *pg.Node_MergeStmt,
+		*pg.Node_CallStmt:
+		return true
+	}
+	return false
 }
 
 func (s *Scope) planStatement(text *Text, stmt *pg.Node) (*Plan, error) {
 	switch stmt.Node.(type) {
 	}
-	return s.atHome(Local), nil
+	return s.planUtility(text, stmt)
+}
+
+func (s *Scope) planUtility(text *Text, stmt *pg.Node) (*Plan, error) {
+	if plan, err := s.planControl(text, stmt); plan != nil || err != nil {
+		return plan, err
+	}
+	local := s.atHome(Local)
+	switch node := stmt.Node.(type) {
+	case *pg.Node_VariableShowStmt:
+		local.Effects = catalog.ReadsSettings
+		return local, nil
+	case *pg.Node_NotifyStmt:
+		local.Effects = catalog.Notifies | catalog.Writes
+		return local, nil
+	case *pg.Node_DoStmt:
+		return s.planDo(text, node.DoStmt)
+	case *pg.Node_CallStmt:
+		return s.planCode("the procedure", s.reachOf(text, stmt))
+	case *pg.Node_CreateTableAsStmt:
+		return s.planCreateAs(text, node.CreateTableAsStmt)
+	case *pg.Node_RefreshMatViewStmt:
+		return s.planRefresh(node.RefreshMatViewStmt)
+	case *pg.Node_SelectStmt, *pg.Node_InsertStmt, *pg.Node_UpdateStmt, *pg.Node_DeleteStmt, *pg.Node_MergeStmt,
+		*pg.Node_CopyStmt, *pg.Node_ExplainStmt, *pg.Node_DeclareCursorStmt, *pg.Node_FetchStmt, *pg.Node_ClosePortalStmt:
+		// Reached only until planStatement has a case for each of these.
+		return s.planCode("the statement", s.reachOf(text, stmt))
+	}
+	return s.planDDL(text, stmt)
 }
 
 // atHome returns a plan that sends its statement to the home node.

@@ -6,8 +6,11 @@ type Control struct {
 	// Tag is the command tag that Postgres answers with.
 	Tag string
 	// Name is the savepoint, prepared statement, channel, setting or transaction
-	// identifier. It is empty for ALL and *.
+	// identifier, or what DISCARD drops: plans, sequences or temp. It is empty
+	// for ALL and *, and for SET CONSTRAINTS and SET SESSION CHARACTERISTICS.
 	Name string
+	// Value is what SET gives, with ", " between the items of a list.
+	Value string
 	// Modes are those given to BEGIN or SET TRANSACTION.
 	Modes Modes
 	// Chain is AND CHAIN.

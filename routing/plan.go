@@ -19,6 +19,9 @@ type Plan struct {
 	// Control is set for the kinds from Begin on.
 	Control *Control
 
+	// DDL is set for that kind.
+	DDL *DDLPlan
+
 	// route decides OneNode.
 	route *route
 }

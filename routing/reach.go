@@ -90,13 +90,14 @@ func firstArgument(call *pg.FuncCall) *pg.Node {
 	return first
 }
 
-// settingChanges lists the settings that a statement may change, by set_config
-// or through the functions that it calls.
-func (s *Scope) settingChanges(text *Text, stmt *pg.Node) (changes []SettingChange) {
+// statementReach is reachOf for a whole statement, with the settings that it
+// may change by set_config or through the functions that it calls.
+func (s *Scope) statementReach(text *Text, stmt *pg.Node) (reach catalog.Reach, changes []SettingChange) {
 	var m mentions
 	walk(stmt, func(part proto.Message) bool {
 		if call, ok := part.(*pg.FuncCall); ok && dottedName(call.Funcname).Name == "set_config" {
 			if param := firstArgument(call).GetParamRef(); param != nil {
+				m.effects |= catalog.ChangesSettings
 				changes = append(changes, SettingChange{Param: int(param.Number)})
 				return true
 			}
@@ -104,7 +105,8 @@ func (s *Scope) settingChanges(text *Text, stmt *pg.Node) (changes []SettingChan
 		m.addPart(text, part)
 		return true
 	})
-	return append(changes, namedSettings(s.resolve(&m))...)
+	reach = s.resolve(&m)
+	return reach, append(changes, namedSettings(reach)...)
 }
 
 func namedSettings(reach catalog.Reach) (changes []SettingChange) {

@@ -3,63 +3,49 @@ package routing
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
+
+	"github.com/maypok86/otter/v2"
 
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
-// Sources collects the code of a snapshot for ResolveReach. Several sources
-// may add to one Reach. Built-in functions and views need none.
-type Sources struct {
-	list []source
-}
-
+// source is one piece of code. Several may add to one Reach.
 type source struct {
 	into     *catalog.Reach
 	mentions *mentions
-	callee   *catalog.Function
-	isBody   bool
+	// callees are run besides what it mentions.
+	callees []*catalog.Function
+	isBody  bool
 	// searchPath is empty if the caller's applies.
 	searchPath string
 }
 
-// Function adds a function's code: prosrc, or pg_get_function_sqlbody where that
-// is set. searchPath is the value of its SET search_path clause, or empty.
-func (s *Sources) Function(f *catalog.Function, language, code, searchPath string) {
-	var m mentions
-	switch {
-	case language != "c" && language != "internal":
-		m = readBody(language, code).mentions
-	case slices.Contains(extensionsRunningSQL, f.Name.Name):
-		m.effects = catalog.Opaque
-	case f.Volatility == 'v':
-		m.effects = catalog.Volatile
+// functionMentions spares each reload of a schema from reading every body again.
+var functionMentions = otter.Must(&otter.Options[*catalog.FunctionSource, *mentions]{MaximumSize: 50_000})
+
+// ResolveReach fills in the Reach fields of everything in sources, followed
+// through calls, views and triggers.
+func ResolveReach(snapshot *catalog.Snapshot, sources *catalog.Sources) {
+	var all []source
+	for function, code := range sources.Functions {
+		all = append(all, functionSource(function, code, sources))
 	}
-	s.list = append(s.list, source{into: &f.Reach, mentions: &m, isBody: true, searchPath: searchPath})
-}
+	for relation, code := range sources.Relations {
+		all = append(all, relationSources(relation, code, sources)...)
+	}
+	for _, source := range all {
+		*source.into = catalog.Reach{}
+	}
 
-// Expression adds a default, check, policy or rule, deparsed under an empty search path.
-func (s *Sources) Expression(into *catalog.Reach, sql string) {
-	s.list = append(s.list, source{into: into, mentions: sqlMentions(sql), searchPath: systemSchema})
-}
-
-// Call adds a function that a trigger or an aggregate runs.
-func (s *Sources) Call(into *catalog.Reach, callee *catalog.Function) {
-	s.list = append(s.list, source{into: into, mentions: &mentions{}, callee: callee, isBody: true})
-}
-
-// ResolveReach fills in every Reach of sources, followed through calls, views
-// and triggers. It writes to them, so they must not be published yet.
-func ResolveReach(snapshot *catalog.Snapshot, sources *Sources) {
 	anyPath := newScope(ScopeSpec{Snapshot: snapshot})
-	anyPath.path, anyPath.anyPath = slices.Sorted(maps.Keys(snapshot.Schemas)), true
-	anyPath.path = withImplicitSchemas(anyPath.path)
+	anyPath.path, anyPath.anyPath = withImplicitSchemas(slices.Sorted(maps.Keys(snapshot.Schemas))), true
 	scopes := map[string]*Scope{"": anyPath}
-
 	// Reaches only grow, so this ends, also when code is recursive.
 	for grew := true; grew; {
 		grew = false
-		for _, source := range sources.list {
+		for _, source := range all {
 			scope := scopes[source.searchPath]
 			if scope == nil {
 				scope = newScope(ScopeSpec{Snapshot: snapshot, SearchPath: source.searchPath})
@@ -71,12 +57,70 @@ func ResolveReach(snapshot *catalog.Snapshot, sources *Sources) {
 	}
 }
 
+func functionSource(function *catalog.Function, code *catalog.FunctionSource, all *catalog.Sources) source {
+	found, known := functionMentions.GetIfPresent(code)
+	if !known {
+		found = readFunction(function, code)
+		functionMentions.Set(code, found)
+	}
+	s := source{into: &function.Reach, mentions: found, callees: functionsByOID(all, code.Support...), isBody: true}
+	for _, setting := range code.Config {
+		// Whose schema $user names is known only at the call.
+		if path, ok := strings.CutPrefix(setting, "search_path="); ok && !strings.Contains(path, "$user") {
+			s.searchPath = path
+		}
+	}
+	return s
+}
+
+// readFunction takes functions in C to reach no table, but for the few known to run SQL.
+func readFunction(function *catalog.Function, code *catalog.FunctionSource) *mentions {
+	m := new(mentions)
+	switch {
+	case code.Language != "c" && code.Language != "internal":
+		m = &readBody(code.Language, code.Body).mentions
+	case slices.Contains(extensionsRunningSQL, function.Name.Name):
+		m.effects = catalog.Opaque
+	case function.Volatility == 'v':
+		m.effects = catalog.Volatile
+	}
+	m.scanSQL(lexer{src: []byte(code.Defaults)})
+	return m
+}
+
+func relationSources(relation *catalog.Relation, code *catalog.RelationSource, all *catalog.Sources) (sources []source) {
+	deparsed := func(into *catalog.Reach, texts ...string) {
+		for _, sql := range texts {
+			sources = append(sources, source{into: into, mentions: sqlMentions(sql), searchPath: systemSchema})
+		}
+	}
+	for i := range relation.Columns {
+		if column := &relation.Columns[i]; column.Default != "" {
+			deparsed(&column.DefaultReach, column.Default)
+		}
+	}
+	deparsed(&relation.Policies, code.Policies...)
+	deparsed(&relation.Checks, slices.Concat(code.Checks, code.Rules)...)
+	for i, trigger := range code.Triggers {
+		callees := slices.Concat(functionsByOID(all, trigger.Function), functionsByOID(all, trigger.Calls...))
+		sources = append(sources, source{into: &relation.Triggers[i].Reach, mentions: &mentions{}, callees: callees, isBody: true})
+	}
+	return sources
+}
+
+func functionsByOID(all *catalog.Sources, oids ...uint32) (functions []*catalog.Function) {
+	for _, oid := range oids {
+		if function := all.ByOID[oid]; function != nil {
+			functions = append(functions, function)
+		}
+	}
+	return functions
+}
+
 func (s source) resolve(scope *Scope) (grew bool) {
 	f := follower{inBody: s.isBody}
 	f.add(*s.into)
-	if s.callee != nil {
-		f.run([]*catalog.Function{s.callee})
-	}
+	f.run(s.callees)
 	old, reach := *s.into, f.result(scope, s.mentions)
 	*s.into = reach
 	size := func(r catalog.Reach) int { return len(r.Reads) + len(r.Writes) + len(r.Sequences) + len(r.Settings) }

@@ -36,6 +36,7 @@ const (
 	InsufficientPrivilege = "42501"
 	SyntaxError           = "42601"
 	UndefinedObject       = "42704"
+	UndefinedTable        = "42P01"
 	DuplicateCursor       = "42P03"
 	DuplicateStatement    = "42P05"
 	OutOfMemory           = "53200"

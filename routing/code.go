@@ -1,0 +1,171 @@
+package routing
+
+import (
+	"fmt"
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v5"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+const keyHint = "If it concerns one key, say which with SET LOCAL pgshard.key = 'table:value'. Otherwise send its statements one by one."
+
+// planDo plans a DO block: on every node if it only changes the schema, and
+// otherwise on the one node that has what it reaches.
+func (s *Scope) planDo(text *Text, stmt *pg.DoStmt) (*Plan, error) {
+	text.pinAll()
+	language, code := "plpgsql", ""
+	for _, arg := range stmt.Args {
+		if value := arg.GetDefElem().GetArg().GetString_().GetSval(); arg.GetDefElem().GetDefname() == "language" {
+			language = value
+		} else {
+			code = value
+		}
+	}
+	block := readBody(language, code)
+	reach := s.resolve(&block.mentions)
+	if reach.Effects.Any(catalog.Migrates) {
+		return s.planMigratingBlock(text, block, reach)
+	}
+	return s.planCode("the DO block", reach)
+}
+
+// planCode plans something that must run whole on one node.
+func (s *Scope) planCode(what string, reach catalog.Reach) (*Plan, error) {
+	node, err := s.nodeForCode(what, reach)
+	if err != nil {
+		return nil, err
+	}
+	plan := localPlan(reach)
+	plan.route = fixedRoute(node.Set())
+	return plan, nil
+}
+
+func localPlan(reach catalog.Reach) *Plan {
+	plan := &Plan{Kind: Local, Effects: reach.Effects | catalog.UserCode, Settings: withOpaqueSettings(namedSettings(reach), reach)}
+	plan.NoTransaction = reach.Effects.Any(catalog.Commits)
+	if reach.Effects.Any(catalog.Opaque) {
+		plan.Effects |= catalog.Writes | catalog.ChangesSettings | catalog.SessionState
+	}
+	return plan
+}
+
+// withOpaqueSettings adds that any setting may change if some code cannot be read.
+func withOpaqueSettings(changes []SettingChange, reach catalog.Reach) []SettingChange {
+	if reach.Effects.Any(catalog.Opaque) {
+		return append(changes, SettingChange{})
+	}
+	return changes
+}
+
+// nodeForCode returns the home node if that has all that the code reaches, and
+// otherwise the node that pgshard.key names.
+func (s *Scope) nodeForCode(what string, reach catalog.Reach) (catalog.NodeID, error) {
+	whole, err := s.nodesWithWholeTables(what, reach)
+	if err != nil {
+		return 0, err
+	}
+	shared, home := s.sharedReach(reach), s.Snapshot.Home
+	node, keyed := s.KeyNode()
+	switch {
+	case shared == "" && whole.Has(home):
+		return home, nil
+	case shared == "" && whole != 0:
+		return whole.First(), nil
+	case shared != "" && !keyed:
+		return 0, pgerr.Refuse(fmt.Sprintf("%s would see only one node's share of %s", what, shared), keyHint)
+	case shared == "" || !whole.Has(node):
+		return 0, pgerr.Refuse(fmt.Sprintf("no one node has everything that %s reaches", what),
+			"Replicate the other tables that it reads, or send its statements one by one.")
+	}
+	return node, nil
+}
+
+// nodesWithWholeTables returns the nodes that have every reached table that is not split.
+func (s *Scope) nodesWithWholeTables(what string, reach catalog.Reach) (catalog.NodeSet, error) {
+	nodes := s.Snapshot.Members
+	if reach.Effects.Any(catalog.HomeOnly) {
+		nodes = s.Snapshot.Home.Set()
+	}
+	for _, table := range s.tables(slices.Concat(reach.Reads, reach.Writes)) {
+		if !table.Placement.Split() {
+			nodes &= table.Placement.Nodes
+		}
+	}
+	for _, table := range s.tables(reach.Writes) {
+		if table.Placement.Policy == catalog.Replicated && table.Placement.Nodes.Len() > 1 {
+			return 0, pgerr.Refuse(fmt.Sprintf("%s would write only one copy of the replicated table %s", what, table.Name),
+				"Write that table in a statement of its own.")
+		}
+	}
+	return nodes, nil
+}
+
+// sharedReach names something reached of which no node has all, or returns "".
+func (s *Scope) sharedReach(reach catalog.Reach) string {
+	for _, table := range s.tables(slices.Concat(reach.Reads, reach.Writes)) {
+		if table.Placement.Split() {
+			return table.Name.String()
+		}
+	}
+	if reach.Effects.Any(catalog.Opaque) && s.Snapshot.Members.Len() > 1 {
+		for _, table := range s.Snapshot.Relations {
+			if table.Placement.Nodes&^s.Snapshot.Home.Set() != 0 {
+				return "the tables that its dynamic SQL may reach"
+			}
+		}
+	}
+	return ""
+}
+
+// tables returns the relations of a reach that are not temporary.
+func (s *Scope) tables(names []catalog.Name) (tables []*catalog.Relation) {
+	for _, name := range names {
+		if table := s.Snapshot.Relations[name]; table != nil {
+			tables = append(tables, table)
+		}
+	}
+	return tables
+}
+
+// planUnparsed plans, from its tokens, a statement that the parser rejected
+// with cause. Its syntax may be newer than the parser, or wrong: then the
+// node that it goes to words the error.
+func (s *Scope) planUnparsed(text *Text, cause error) (*Plan, error) {
+	text.pinAll()
+	l := text.lexer()
+	words := append(l.keywords(), "")
+	refusal := pgerr.Refuse("pgshard cannot read this statement: "+pgerr.From(cause).Message, "Write it in syntax that Postgres 16 knows.")
+	if pgerr.Is(cause, pgerr.LimitExceeded) {
+		refusal = pgerr.From(cause)
+	}
+	switch first := words[0]; {
+	case first == "prepare" && slices.Contains(words, "as"):
+		return preparePlan(l), nil
+	case first == "copy", first == "declare", holdsQuery(l), selectsInto(words):
+		return nil, refusal
+	case slices.Contains(ddlCommands, first), slices.Contains(maintenanceCommands, first):
+		return s.planUnparsedDDL(text, first)
+	}
+	var m mentions
+	m.scanSQL(l)
+	reach := s.resolve(&m)
+	plan, err := s.planCode("the statement", reach)
+	if err != nil || reach.Effects.Any(catalog.Migrates) {
+		refusal.Hint += " If it concerns one key, SET LOCAL pgshard.key = 'table:value' sends it to that key's node."
+		return nil, refusal
+	}
+	return plan, nil
+}
+
+// selectsInto reports whether the words hold an INTO that makes a table.
+func selectsInto(words []string) bool {
+	for i, word := range words[1:] {
+		if word == "into" && words[i] != "insert" && words[i] != "merge" {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,209 @@
+package routing
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	pg "github.com/pganalyze/pg_query_go/v5"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+// Emptiness lets a statement stand only if Table has no rows on Nodes.
+type Emptiness struct {
+	Table   catalog.Name
+	Nodes   catalog.NodeSet
+	Refusal error
+}
+
+// NewColumns is an ALTER TABLE that adds columns with a default such as now().
+// Postgres computes that once for all existing rows, so we must too.
+type NewColumns struct {
+	// Defaults are the expressions for the home node to compute.
+	Defaults []string
+
+	stmt    *pg.AlterTableStmt
+	columns []*pg.ColumnDef
+}
+
+// SQL returns the statement with one constant for each of Defaults in its place,
+// followed by clauses that put the real default back. Call it once.
+func (n *NewColumns) SQL(constants []string) (string, error) {
+	for i, column := range n.columns {
+		constant, err := parseExpression(constants[i])
+		if err != nil {
+			return "", err
+		}
+		clause := defaultClause(column)
+		n.stmt.Cmds = append(n.stmt.Cmds, &pg.Node{Node: &pg.Node_AlterTableCmd{AlterTableCmd: &pg.AlterTableCmd{
+			Subtype: pg.AlterTableType_AT_ColumnDefault, Name: column.Colname, Def: clause.RawExpr,
+			Behavior: pg.DropBehavior_DROP_RESTRICT,
+		}}})
+		clause.RawExpr = constant
+	}
+	return deparse(&pg.Node{Node: &pg.Node_AlterTableStmt{AlterTableStmt: n.stmt}})
+}
+
+func defaultClause(column *pg.ColumnDef) *pg.Constraint {
+	for _, constraint := range column.Constraints {
+		if constraint.GetConstraint().GetContype() == pg.ConstrType_CONSTR_DEFAULT {
+			return constraint.GetConstraint()
+		}
+	}
+	return nil
+}
+
+func (s *Scope) planAlterTable(plan *Plan, stmt *pg.AlterTableStmt) error {
+	table := s.relation(stmt.Relation.Schemaname, stmt.Relation.Relname)
+	if table == nil {
+		return nil
+	}
+	for _, node := range stmt.Cmds {
+		cmd := node.GetAlterTableCmd()
+		column := cmd.GetDef().GetColumnDef()
+		if cmd.GetDef().GetPartitionCmd().GetConcurrent() {
+			plan.NoTransaction = true
+		}
+		if cmd.Subtype == pg.AlterTableType_AT_AddColumn && hasColumn(table, column.Colname) && cmd.MissingOk {
+			continue
+		}
+		if err := s.checkForeignKeys(table, cmd); err != nil {
+			return err
+		}
+		switch {
+		case table.Placement.Nodes&^s.Snapshot.Home.Set() == 0:
+		case cmd.Subtype == pg.AlterTableType_AT_AddColumn:
+			if err := s.planNewColumn(plan.DDL, stmt, table, column); err != nil {
+				return err
+			}
+		case cmd.Subtype == pg.AlterTableType_AT_AlterColumnType:
+			plan.DDL.MustBeEmpty = append(plan.DDL.MustBeEmpty, s.unevenValues(table, s.reachOf(nil, column.RawDefault))...)
+		}
+	}
+	return nil
+}
+
+func hasColumn(table *catalog.Relation, name string) bool {
+	return slices.ContainsFunc(table.Columns, func(column catalog.Column) bool { return column.Name == name })
+}
+
+func (s *Scope) planNewColumn(plan *DDLPlan, stmt *pg.AlterTableStmt, table *catalog.Relation, column *pg.ColumnDef) error {
+	clause := defaultClause(column)
+	reach := s.reachOf(nil, clause)
+	if _, typeName := qualifiedName(column.TypeName.GetNames()); isSerialType(typeName) || isIdentity(column) {
+		reach.Effects |= catalog.NextValue | catalog.Volatile
+	}
+	if clause == nil || reach.Effects.Any(catalog.Volatile) || s.sharedReach(reach) != "" {
+		plan.MustBeEmpty = append(plan.MustBeEmpty, s.unevenValues(table, reach)...)
+		return nil
+	}
+	expression, err := deparseExpression(clause.RawExpr)
+	if err != nil || !reach.Effects.Any(catalog.Clock|catalog.UserCode|catalog.HomeOnly) {
+		return err
+	}
+	if plan.NewColumns == nil {
+		plan.NewColumns = &NewColumns{stmt: stmt}
+	}
+	plan.NewColumns.Defaults = append(plan.NewColumns.Defaults, expression)
+	plan.NewColumns.columns = append(plan.NewColumns.columns, column)
+	return nil
+}
+
+func isSerialType(name string) bool {
+	return slices.Contains([]string{"serial", "bigserial", "smallserial", "serial2", "serial4", "serial8"}, name)
+}
+
+func isIdentity(column *pg.ColumnDef) bool {
+	return slices.ContainsFunc(column.Constraints, func(constraint *pg.Node) bool {
+		return constraint.GetConstraint().GetContype() == pg.ConstrType_CONSTR_IDENTITY
+	})
+}
+
+// unevenValues demands an empty table if each node, computing values for its
+// own rows with this reach, would not give what one Postgres gives.
+func (s *Scope) unevenValues(table *catalog.Relation, reach catalog.Reach) []Emptiness {
+	absent := slices.ContainsFunc(s.tables(reach.Reads), func(read *catalog.Relation) bool {
+		return read.Placement.Split() || !read.Placement.Nodes.Covers(table.Placement.Nodes)
+	})
+	var reason string
+	switch {
+	case reach.Effects.Any(catalog.NextValue):
+		reason = "each node would number its rows by itself"
+	case absent, reach.Effects.Any(catalog.Opaque|catalog.Writes|catalog.HomeOnly):
+		reason = "the expression reaches data that some of its nodes lack"
+	case table.Placement.Policy == catalog.Replicated && reach.Effects.Any(catalog.Volatile|catalog.Clock):
+		reason = "its copies would compute different values"
+	default:
+		return nil
+	}
+	nodes := table.Placement.Nodes
+	if reach.Effects.Any(catalog.NextValue) {
+		nodes &^= s.Snapshot.Home.Set()
+	}
+	return []Emptiness{{table.Name, nodes, pgerr.Refuse(
+		fmt.Sprintf("cannot compute a column for the existing rows of %s: %s", table.Name, reason),
+		"Add the column without a default, fill it with UPDATE, and then set its default or identity.")}}
+}
+
+// unseenValues is unevenValues for an ALTER TABLE of which we have only the tokens.
+func (s *Scope) unseenValues(table *catalog.Relation, l lexer) (checks []Emptiness) {
+	if !l.take("alter", "table") || table.Placement.Nodes&^s.Snapshot.Home.Set() == 0 {
+		return nil
+	}
+	for l.peek().kind != endToken {
+		action := l.until(",")
+		words := action.keywords()
+		phrase := strings.Join(words, " ")
+		adds := slices.Contains(words, "add") && !strings.Contains(phrase, "add generated")
+		var m mentions
+		if adds && (slices.ContainsFunc(words, isSerialType) || strings.Contains(phrase, "as identity")) {
+			m.effects = catalog.NextValue
+		}
+		if adds {
+			action.until("default")
+		} else {
+			action.until("using")
+		}
+		m.scanSQL(action)
+		checks = append(checks, s.unevenValues(table, s.resolve(&m))...)
+	}
+	return checks
+}
+
+// checkForeignKeys refuses a foreign key before the nodes validate it, since
+// they would report rows as missing that are merely elsewhere.
+func (s *Scope) checkForeignKeys(table *catalog.Relation, cmd *pg.AlterTableCmd) error {
+	for _, constraint := range find[*pg.Constraint](cmd) {
+		target := s.relation(constraint.Pktable.GetSchemaname(), constraint.Pktable.GetRelname())
+		if constraint.Contype != pg.ConstrType_CONSTR_FOREIGN || target == nil {
+			continue
+		}
+		key := catalog.ForeignKey{
+			From: table.Name, To: target.Name,
+			FromColumns: stringValues(constraint.FkAttrs), ToColumns: stringValues(constraint.PkAttrs),
+		}
+		if column := cmd.GetDef().GetColumnDef(); column != nil {
+			key.FromColumns = []string{column.Colname}
+		}
+		if len(key.ToColumns) == 0 && target.HasPrimaryKey {
+			key.ToColumns = target.Uniques[0]
+		}
+		// Postgres words the error when the two lists do not match.
+		if len(key.FromColumns) == len(key.ToColumns) {
+			if err := s.Snapshot.CheckForeignKey(&key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func stringValues(nodes []*pg.Node) []string {
+	values := make([]string, len(nodes))
+	for i, node := range nodes {
+		values[i] = node.GetString_().GetSval()
+	}
+	return values
+}
