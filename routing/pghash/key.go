@@ -2,7 +2,10 @@
 // in which clients send one. It answers only when it is certain.
 package pghash
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // Kind is a key column's base type.
 type Kind uint8
@@ -58,6 +61,13 @@ var kindOIDs = [...]uint32{
 	Date: dateOID, Timestamp: timestampOID, Timestamptz: timestamptzOID,
 }
 
+var kindNames = [...]string{
+	Int2: "int2", Int4: "int4", Int8: "int8",
+	Text: "text", Varchar: "varchar", Char: "bpchar",
+	UUID: "uuid", Bytea: "bytea", Numeric: "numeric", Bool: "bool",
+	Date: "date", Timestamp: "timestamp", Timestamptz: "timestamptz",
+}
+
 // TypeOf returns the Type of a column with this base type, if it can be a key.
 func TypeOf(oid uint32, typmod int32) (Type, bool) {
 	kind := slices.Index(kindOIDs[:], oid)
@@ -69,6 +79,23 @@ func TypeOf(oid uint32, typmod int32) (Type, bool) {
 
 // OID returns the base type's OID.
 func (t Type) OID() uint32 { return kindOIDs[t.Kind] }
+
+// SQL returns the base type as a cast spells it, with its typmod.
+func (t Type) SQL() string {
+	name := "pg_catalog." + kindNames[t.Kind]
+	switch {
+	case t.Typmod < 0:
+		return name
+	case t.Kind == Varchar || t.Kind == Char:
+		return fmt.Sprintf("%s(%d)", name, t.Typmod-typmodHeader)
+	case t.Kind == Numeric:
+		return fmt.Sprintf("%s(%d, %d)", name, (t.Typmod-typmodHeader)>>16, t.scale())
+	case t.Kind == Timestamp || t.Kind == Timestamptz:
+		return fmt.Sprintf("%s(%d)", name, t.Typmod)
+	default:
+		return name
+	}
+}
 
 // Family is equal for types whose equal values hash alike, so that tables
 // keyed by them can be colocated.

@@ -22,6 +22,11 @@ const (
 func (m moment) finite() bool { return m != infinity && m != minusInfinity }
 
 func (t Type) hashMoment(v Value, env Env) (uint64, bool) {
+	// Dates reach further than moments do.
+	if t.Kind == Date && v.OID == dateOID && v.Form == BinaryForm {
+		days, ok := binaryInteger(v.Data, int4OID)
+		return hashInt64(days), ok
+	}
 	m, ok := momentOf(v, env)
 	if (v.OID == timestamptzOID) != (t.Kind == Timestamptz) && m.finite() {
 		ok = ok && isUTC(env.TimeZone)

@@ -44,11 +44,13 @@ func (t Type) hashNumeric(v Value) (uint64, bool) {
 		return 0, false
 	}
 	if t.Typmod >= typmodHeader {
-		// The scale is a signed field of 11 bits.
-		d = d.rounded(int((t.Typmod - typmodHeader) << 21 >> 21))
+		d = d.rounded(t.scale())
 	}
 	return d.hash(), true
 }
+
+// scale returns a numeric's scale, a signed field of 11 bits in its typmod.
+func (t Type) scale() int { return int((t.Typmod - typmodHeader) << 21 >> 21) }
 
 // readDecimal reads v as a numeric, appending its digits to buf.
 func readDecimal(v Value, buf []byte) (decimal, bool) {
