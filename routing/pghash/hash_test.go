@@ -38,7 +38,7 @@ var families = []struct {
 	`[ \t]?[-+]?(\d{1,3}|\d{1,20}|922337203685477580[6-9]|0[xX][0-9a-fA-F_]{1,17}|0o[0-8]{1,4}|0b[01_]{1,9}|\d(_?\d){0,4}|\d{0,2}\.[0459]{0,3}([eE][-+]?\d)?)[ \n]?`,
 	[]string{"7", " 7 ", "007", "+7", "-7", "0", "-32768"},
 }, {
-	[]string{"numeric", "numeric(12,2)", "numeric(9,0)", "numeric(9,-2)", "numeric(3,5)"}, numberTypes,
+	[]string{"numeric", "numeric(12,2)", "numeric(9,0)", "numeric(9,-2)", "numeric(20,5)"}, numberTypes,
 	` ?[-+]?([04599]{0,6}\.?[04599]{0,8}([eE][-+]?\d)?|\d{1,80}\.\d{1,80}|0x[0-9a-f]{1,9}|\d(_?\d){0,4}\.\d_\d|NaN|[iI]nf(inity)?) ?`,
 	[]string{"0", "0.000", "0.001", "-0.005", "1e-3", ".009995", "NaN"},
 }, {
@@ -75,7 +75,7 @@ func TestUsualSpellingsAreCertainAndQuick(t *testing.T) {
 			j := newJudge(t, keyType, utc)
 			for _, text := range family.usual {
 				for _, v := range []pghash.Value{{Data: []byte(text)}, {Data: j.binary(text, j.key.OID()), Form: pghash.BinaryForm}} {
-					if accepted, certain := j.check(t, v); !certain || !accepted && keyType != "numeric(3,5)" {
+					if accepted, certain := j.check(t, v); !certain || !accepted {
 						t.Errorf("%s %q: accepted %v, certain %v", keyType, v.Data, accepted, certain)
 					}
 					if n := testing.AllocsPerRun(3, func() { j.key.Hash(v, pghash.Assign, utc) }); n > 0 {
