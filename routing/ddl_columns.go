@@ -131,7 +131,7 @@ func (s *Scope) unevenValues(table *catalog.Relation, reach catalog.Reach) []Emp
 	switch {
 	case reach.Effects.Any(catalog.NextValue):
 		reason = "each node would number its rows by itself"
-	case absent, reach.Effects.Any(catalog.Opaque|catalog.Writes|catalog.HomeOnly):
+	case absent, reach.Effects.Any(catalog.Opaque | catalog.Writes | catalog.HomeOnly):
 		reason = "the expression reaches data that some of its nodes lack"
 	case table.Placement.Policy == catalog.Replicated && reach.Effects.Any(catalog.Volatile|catalog.Clock):
 		reason = "its copies would compute different values"

@@ -68,6 +68,9 @@ func checkSize(sql []byte) error {
 			return errTooDeep()
 		case count > maxTokens:
 			return errTooLong()
+		case tok.kind == badToken:
+			// The parser forgives some of these, and could then see tokens that we did not.
+			return l.syntaxError(tok)
 		case tok.kind == endToken:
 			return nil
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 	"github.com/pganalyze/pg_query_go/v5/parser"
@@ -42,6 +43,17 @@ func parseAll(sql string) ([]*pg.RawStmt, error) {
 		return nil, syntax
 	}
 	return tree.Stmts, nil
+}
+
+// syntaxError is worded as Postgres words it.
+func (l *lexer) syntaxError(at token) *pgerr.Error {
+	message := fmt.Sprintf(`syntax error at or near "%.100s"`, l.text(at))
+	if at.kind == endToken {
+		message = "syntax error at end of input"
+	}
+	err := pgerr.New(pgerr.SyntaxError, message, "")
+	err.Position = int32(utf8.RuneCount(l.src[:at.start]) + 1)
+	return err
 }
 
 // parse returns the statement's tree, whose locations are offsets in t.SQL.

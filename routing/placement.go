@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
@@ -272,12 +271,8 @@ func (p *placementParser) expectEnd() {
 }
 
 func (p *placementParser) unexpected(tok token) {
-	message := fmt.Sprintf(`syntax error at or near "%s"`, p.text(tok))
-	if tok.kind == endToken {
-		message = "syntax error at end of input"
-	}
-	err := pgerr.New(pgerr.SyntaxError, message, "See docs/schema.md for the forms of placement in SQL.")
-	err.Position = int32(utf8.RuneCount(p.src[:tok.start]) + 1)
+	err := p.syntaxError(tok)
+	err.Hint = "See docs/schema.md for the forms of placement in SQL."
 	p.fail(err)
 }
 
