@@ -36,7 +36,7 @@ test-clients:
 
 bench:
 	@command -v pgbouncer >/dev/null || scripts/apt-install pgbouncer || echo 'Going on without PgBouncer.'
-	@cd integration/bench && go test -c -tags bench -o ../../bin/bench.test
+	@go test -c -tags bench -o bin/bench.test ./integration/bench
 	@$(WITH_POSTGRES) bin/bench.test $(ARGS)
 
 lint:

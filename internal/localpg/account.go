@@ -35,6 +35,12 @@ func serverAccount() (account, error) {
 	return account{&syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}, nil
 }
 
+// Unprivileged prepares a program that, like Postgres, refuses to run as root.
+func Unprivileged(path string, args ...string) (*exec.Cmd, error) {
+	a, err := serverAccount()
+	return a.command(context.Background(), path, args...), err
+}
+
 func (a account) command(ctx context.Context, path string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Dir = "/"                           // the account may be barred from ours

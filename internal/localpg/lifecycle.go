@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -40,16 +42,24 @@ func (s *Server) Restart(ctx context.Context) error {
 	return nil
 }
 
+var configEscaper = strings.NewReplacer(`'`, `''`, `\`, `\\`)
+
 func (s *Server) launch() error {
 	path, err := Program("postgres")
 	if err != nil {
 		return err
 	}
-	args := []string{"-D", s.DataDir(), "-p", strconv.Itoa(s.port)}
+	// In a file rather than on the command line, so that ALTER SYSTEM can override them.
+	const configName = "localpg.conf"
+	config := []byte("include 'postgresql.conf'\n")
 	for name, value := range s.opts.settings() {
-		args = append(args, "-c", name+"="+value)
+		config = fmt.Appendf(config, "%s = '%s'\n", name, configEscaper.Replace(value))
 	}
-	cmd := s.account.command(context.Background(), path, args...)
+	if err := s.WriteFile(configName, config); err != nil {
+		return err
+	}
+	cmd := s.account.command(context.Background(), path,
+		"-D", s.DataDir(), "-p", strconv.Itoa(s.port), "--config-file="+filepath.Join(s.DataDir(), configName))
 	s.process, err = StartProcess(cmd, s.logPath())
 	return err
 }
