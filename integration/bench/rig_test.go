@@ -4,6 +4,7 @@ package bench
 
 import (
 	_ "embed"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -18,6 +19,7 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/integration/harness"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/localpg"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/localpg/pgtest"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/testcert"
 )
 
 // The names of the servers that every run has.
@@ -50,19 +52,19 @@ func startRig(t *testing.T) *rig {
 	nodes := pgtest.StartMany(t, 2, localpg.Options{Settings: settings})
 
 	// TLS ends at the server that the client dials: behind the proxies there is none.
-	keys := selfSigned(t)
-	dir := writeFiles(t, keys)
+	cert := testcert.New(t, "localhost")
+	keys := map[string][]byte{"server.crt": cert.CertPEM, "server.key": cert.KeyPEM}
 	settings = maps.Clone(settings)
 	settings["ssl"] = "on"
 	r := &rig{plain: pgtest.Start(t, localpg.Options{Settings: settings, Files: keys})}
 	r.cluster = harness.On(t, nodes, harness.Config{
 		Catalog: layout,
-		Handler: fmt.Sprintf("tls_files %[1]s/server.crt %[1]s/server.key", dir),
+		Handler: fmt.Sprintf("tls_files %q %q", cert.CertFile, cert.KeyFile),
 	})
 	if err := r.plain.CreateDatabase(t.Context(), r.cluster.Database); err != nil {
 		t.Fatal(err)
 	}
-	r.bouncer = startPgBouncer(t, r.plain, dir)
+	r.bouncer = startPgBouncer(t, r.plain)
 	return r
 }
 
@@ -119,7 +121,8 @@ func (r *rig) settle(t *testing.T, fsync bool) {
 //go:embed pgbouncer.ini
 var pgBouncerConfig string
 
-func startPgBouncer(t *testing.T, server *localpg.Server, dir string) (addr string) {
+// startPgBouncer keeps its files beside the server's certificate, where their common user can read them.
+func startPgBouncer(t *testing.T, server *localpg.Server) (addr string) {
 	path, err := exec.LookPath("pgbouncer")
 	if err != nil {
 		if path, err = exec.LookPath("/usr/sbin/pgbouncer"); err != nil {
@@ -128,15 +131,20 @@ func startPgBouncer(t *testing.T, server *localpg.Server, dir string) (addr stri
 	}
 	addr = harness.FreeAddr(t)
 	_, port, _ := net.SplitHostPort(addr)
+	dir := server.DataDir()
 	values := map[string]string{"POSTGRES_PORT": strconv.Itoa(server.Port()), "PORT": port, "DIR": dir}
-	writeFile(t, dir, "pgbouncer.ini", []byte(os.Expand(pgBouncerConfig, func(name string) string { return values[name] })))
-	writeFile(t, dir, "users.txt", fmt.Appendf(nil, "%q %q\n", localpg.Superuser, localpg.Password))
+	err = errors.Join(
+		server.WriteFile("pgbouncer.ini", []byte(os.Expand(pgBouncerConfig, func(name string) string { return values[name] }))),
+		server.WriteFile("users.txt", fmt.Appendf(nil, "%q %q\n", localpg.Superuser, localpg.Password)))
+	if err != nil {
+		t.Fatal(err)
+	}
 
 	cmd, err := localpg.Unprivileged(path, filepath.Join(dir, "pgbouncer.ini"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	process, err := localpg.StartProcess(cmd, filepath.Join(dir, "pgbouncer.log"))
+	process, err := localpg.StartProcess(cmd, filepath.Join(t.TempDir(), "pgbouncer.log"))
 	if err != nil {
 		t.Fatal(err)
 	}

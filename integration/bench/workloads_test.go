@@ -56,6 +56,8 @@ func workloads() []workload {
 		{name: fmt.Sprintf("Read %s rows in key order", rows), driver: orderedRead{}, target: target{0.95, postgres}},
 		{name: fmt.Sprintf("COPY %s rows in", rows), driver: &copyIn{}, target: target{1.5, postgres}},
 		{name: fmt.Sprintf("Join %[1]s × %[1]s rows, not colocated", rows), driver: join{}, target: target{0.5, postgres}},
+		{name: "An ORM's point read, 64 clients", driver: pgbench{"orm-read", "simple", 64}, target: target{0.9, pgBouncer}},
+		{name: "10,000 distinct statements, 64 clients", driver: pgbench{"many-shapes", "simple", 64}, target: target{0.9, pgBouncer}},
 	}
 }
 
