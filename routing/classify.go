@@ -50,7 +50,17 @@ func isQuery(stmt *pg.Node) bool {
 }
 
 func (s *Scope) planStatement(text *Text, stmt *pg.Node) (*Plan, error) {
-	switch stmt.Node.(type) {
+	switch node := stmt.Node.(type) {
+	case *pg.Node_SelectStmt, *pg.Node_InsertStmt, *pg.Node_UpdateStmt, *pg.Node_DeleteStmt, *pg.Node_MergeStmt:
+		return s.planQuery(text, stmt)
+	case *pg.Node_ExplainStmt:
+		return s.planExplain(text, node.ExplainStmt)
+	case *pg.Node_DeclareCursorStmt:
+		return s.planDeclare(text, node.DeclareCursorStmt)
+	case *pg.Node_FetchStmt:
+		return planFetch(node.FetchStmt), nil
+	case *pg.Node_ClosePortalStmt:
+		return &Plan{Kind: CloseCursor, Cursor: &Cursor{Name: node.ClosePortalStmt.Portalname}}, nil
 	}
 	return s.planUtility(text, stmt)
 }
@@ -75,8 +85,7 @@ func (s *Scope) planUtility(text *Text, stmt *pg.Node) (*Plan, error) {
 		return s.planCreateAs(text, node.CreateTableAsStmt)
 	case *pg.Node_RefreshMatViewStmt:
 		return s.planRefresh(node.RefreshMatViewStmt)
-	case *pg.Node_SelectStmt, *pg.Node_InsertStmt, *pg.Node_UpdateStmt, *pg.Node_DeleteStmt, *pg.Node_MergeStmt,
-		*pg.Node_CopyStmt, *pg.Node_ExplainStmt, *pg.Node_DeclareCursorStmt, *pg.Node_FetchStmt, *pg.Node_ClosePortalStmt:
+	case *pg.Node_CopyStmt:
 		// Reached only until planStatement has a case for each of these.
 		return s.planCode("the statement", s.reachOf(text, stmt))
 	}

@@ -21,8 +21,9 @@ var keyArrays = map[uint32]uint32{
 
 // arrayReader yields the elements of an array that are not NULL, without allocating.
 type arrayReader struct {
-	// rest holds the elements that remain, and has their form and type.
-	rest   pghash.Value
+	// all holds the elements, and has their form and type.
+	all    pghash.Value
+	offset int
 	failed bool
 }
 
@@ -30,8 +31,8 @@ const arrayBlanks = " \t\n\r\v\f"
 
 // readArray declines text with escapes, bounds or several dimensions.
 func readArray(array pghash.Value) (r arrayReader, ok bool) {
-	r.rest = array
-	if r.rest.OID, ok = keyArrays[array.OID]; !ok {
+	r.all = array
+	if r.all.OID, ok = keyArrays[array.OID]; !ok {
 		return r, false
 	}
 	data := array.Data
@@ -41,24 +42,26 @@ func readArray(array pghash.Value) (r arrayReader, ok bool) {
 			return r, false
 		}
 		start := header + perDimension*int64(binary.BigEndian.Uint32(data))
-		r.rest.Data = data[min(start, int64(len(data))):]
+		r.all.Data = data[min(start, int64(len(data))):]
 		return r, true
 	}
 	data = bytes.Trim(data, arrayBlanks)
 	if len(data) < 2 || data[0] != '{' || data[len(data)-1] != '}' || bytes.ContainsAny(data[1:len(data)-1], `{}\`) {
 		return r, false
 	}
-	r.rest.Data = bytes.Trim(data[1:len(data)-1], arrayBlanks)
+	r.all.Data = bytes.Trim(data[1:len(data)-1], arrayBlanks)
 	return r, true
 }
 
 func (r *arrayReader) next() (element pghash.Value, ok bool) {
-	for element = r.rest; len(r.rest.Data) > 0 && !r.failed; {
-		if r.rest.Form == pghash.BinaryForm {
-			element.Data, r.rest.Data, r.failed = cutBinaryElement(r.rest.Data)
+	for element = r.all; r.offset < len(r.all.Data) && !r.failed; {
+		rest := r.all.Data[r.offset:]
+		if r.all.Form == pghash.BinaryForm {
+			element.Data, rest, r.failed = cutBinaryElement(rest)
 		} else {
-			element.Data, r.rest.Data, r.failed = cutTextElement(r.rest.Data)
+			element.Data, rest, r.failed = cutTextElement(rest)
 		}
+		r.offset = len(r.all.Data) - len(rest)
 		if element.Data != nil && !r.failed {
 			return element, true
 		}

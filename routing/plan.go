@@ -22,6 +22,12 @@ type Plan struct {
 	// DDL is set for that kind.
 	DDL *DDLPlan
 
+	// Cursor is set for Declare, Fetch and CloseCursor, and Explain for that kind.
+	Cursor  *Cursor
+	Explain *Explanation
+
+	// query is set for Read and Write.
+	query *query
 	// route decides OneNode.
 	route *route
 }

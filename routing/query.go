@@ -2,6 +2,7 @@ package routing
 
 import (
 	"slices"
+	"sync"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 
@@ -18,7 +19,7 @@ func (s *Scope) planQuery(text *Text, stmt *pg.Node) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Kind: Read, Effects: s.reachOf(text, stmt).Effects, route: a.route(), query: &query{scope: s, text: text}}
+	plan := &Plan{Kind: Read, Effects: s.reachOf(text, stmt).Effects, route: a.route(), query: newQuery(s, text)}
 	if len(a.targets) > 0 {
 		plan.Kind = Write
 	}
@@ -30,8 +31,15 @@ func (s *Scope) planQuery(text *Text, stmt *pg.Node) (*Plan, error) {
 
 // query is what a plan keeps for planning across nodes.
 type query struct {
-	scope *Scope
-	text  *Text
+	scope   *Scope
+	text    *Text
+	clocked func() (template, error)
+}
+
+func newQuery(s *Scope, text *Text) *query {
+	q := &query{scope: s, text: text}
+	q.clocked = sync.OnceValues(q.clockTemplate)
+	return q
 }
 
 // route returns the rule by which one node may run the statement as it stands.
