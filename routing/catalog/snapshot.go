@@ -32,6 +32,15 @@ type Snapshot struct {
 	Operators map[Name][]*Function
 	// Types holds the user-defined types and their arrays.
 	Types map[uint32]*Type
+
+	// Origin lets the loader make the next snapshot from this one.
+	Origin Origin
+}
+
+// Origin is the loader's own account of a Snapshot.
+type Origin interface {
+	// Snapshot returns the snapshot that it accounts for.
+	Snapshot() *Snapshot
 }
 
 // Node is a member of the cluster.

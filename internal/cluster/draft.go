@@ -1,0 +1,167 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+// draft is a change of schema or placement on its way into the catalog.
+type draft struct {
+	via           caller
+	before, after *view
+	// records holds the changed records; a nil one is removed.
+	records map[uint32]*record
+	// tables are those whose schema or placement may have changed.
+	tables []*relationRow
+	// rewritten are the tables whose keys may have new values.
+	rewritten []uint32
+}
+
+// newDraft builds the view that results from giving m the records.
+func newDraft(via caller, before *view, m material, records map[uint32]*record, touched []*relationRow) *draft {
+	home := m.home()
+	records = maps.Clone(records)
+	maps.DeleteFunc(records, func(oid uint32, r *record) bool { return reflect.DeepEqual(r, home.records[oid]) })
+	if len(records) > 0 {
+		m = m.withMirror(m.homeName, home.withRecords(records))
+	}
+	d := &draft{via: via, before: before, after: buildView(m, before), records: records}
+
+	tables := map[uint32]*relationRow{}
+	for _, row := range touched {
+		if row.placeable() {
+			tables[row.OID] = row
+		}
+	}
+	for oid, row := range home.relations {
+		if row.placeable() && records[home.root(row).OID] != nil {
+			tables[oid] = row
+		}
+	}
+	for _, oid := range slices.Sorted(maps.Keys(tables)) {
+		d.tables = append(d.tables, tables[oid])
+	}
+	return d
+}
+
+// checkRules refuses keys and constraints that the nodes could not enforce.
+func (d *draft) checkRules() error {
+	for _, table := range d.tables {
+		if err := d.after.checkTable(table); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *view) checkTable(table *relationRow) error {
+	relation := v.relations[table.OID]
+	if r := v.home().records[table.OID]; r != nil && table.isRoot() {
+		if _, err := keyColumns(table, r.Key); err != nil {
+			return err
+		}
+	}
+	for _, oid := range table.Parents {
+		if parent := v.relations[oid]; parent != nil && !samePlacement(&parent.Placement, &relation.Placement) {
+			return pgerr.Refuse(fmt.Sprintf("%s cannot inherit from tables that are placed differently", relation.Name),
+				"Give its parents the same placement.")
+		}
+	}
+	for _, unique := range table.Detail.Uniques {
+		if err := relation.CheckUnique(unique.Name, unique.Columns); err != nil {
+			return err
+		}
+	}
+	for _, key := range slices.Concat(relation.ForeignKeys, relation.ReferencedBy) {
+		if err := v.snapshot.CheckForeignKey(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func samePlacement(a, b *catalog.Placement) bool {
+	return a.Policy == b.Policy && a.Nodes == b.Nodes && a.Map == b.Map && slices.Equal(a.KeyNames(), b.KeyNames())
+}
+
+// probe is the argument of pgshard.find_rows for one table.
+type probe struct {
+	Relation  string `json:"relation"`
+	Condition string `json:"condition"`
+}
+
+// formerPlacement takes a new table for global, as CREATE TABLE AS would fill it.
+func (d *draft) formerPlacement(table *relationRow) *catalog.Placement {
+	if old := d.before.relations[table.OID]; old != nil {
+		return &old.Placement
+	}
+	return &catalog.Placement{Policy: catalog.Global, Nodes: d.before.snapshot.Home.Set()}
+}
+
+// misplacedCondition is true of a node's rows that would be misplaced, missing
+// elsewhere or counted twice after the change. It is empty if there can be none.
+func (d *draft) misplacedCondition(table *relationRow, node catalog.NodeID) string {
+	was, now := d.formerPlacement(table), &d.after.relations[table.OID].Placement
+	copied := func(p *catalog.Placement) bool { return p.Policy == catalog.Replicated && p.Nodes.Len() > 1 }
+	switch same := samePlacement(was, now); {
+	case same && !slices.Contains(d.rewritten, table.OID):
+		return ""
+	case !same && (copied(was) || copied(now)):
+		return everyRow
+	}
+	return strayCondition(now, node)
+}
+
+// misplaced returns the tables whose rows would have to move. With lock, the
+// answer holds until the transaction ends.
+func (d *draft) misplaced(ctx context.Context, lock bool) (tables []*relationRow, err error) {
+	found := map[string]bool{}
+	for _, node := range d.after.roster().Members {
+		request := struct {
+			Lock   bool    `json:"lock"`
+			Probes []probe `json:"probes"`
+		}{Lock: lock}
+		for _, table := range d.tables {
+			if !table.holdsRows() || d.after.onNode(table, node.ID) == nil {
+				continue
+			}
+			if condition := d.misplacedCondition(table, node.ID); condition != "" {
+				request.Probes = append(request.Probes, probe{table.name().SQL(), condition})
+			}
+		}
+		if request.Probes == nil {
+			continue
+		}
+		names, err := call[[]string](ctx, d.via, node, opFindRows, request)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			found[name] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(d.tables), func(t *relationRow) bool { return !found[t.name().SQL()] }), nil
+}
+
+// write stores the records and sets the fences.
+func (d *draft) write(ctx context.Context) error {
+	if len(d.records) > 0 {
+		if err := do(ctx, d.via, d.after.homeMember(), opSetRecords, d.records); err != nil {
+			return err
+		}
+	}
+	for _, node := range d.after.roster().Members {
+		if fences := d.after.missingFences(d.tables, node.ID); fences != nil {
+			if err := do(ctx, d.via, node, opSetFences, fences); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

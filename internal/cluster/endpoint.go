@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+const (
+	connectTimeout = 3 * time.Second
+	// serviceConnections is the most that the service role opens to one node.
+	serviceConnections = 16
+)
+
+// serviceSettings override whatever the database or the service role would set.
+var serviceSettings = map[string]string{
+	"application_name":                    "pgshard",
+	"client_encoding":                     "UTF8",
+	"search_path":                         "pg_catalog, pg_temp",
+	"default_transaction_isolation":       "read committed",
+	"default_transaction_read_only":       "off",
+	"standard_conforming_strings":         "on",
+	"statement_timeout":                   "0",
+	"lock_timeout":                        "0",
+	"idle_in_transaction_session_timeout": "0",
+	"idle_session_timeout":                "0",
+}
+
+// endpoint is how the service role reaches a node. It is comparable.
+type endpoint struct {
+	name           string
+	target         pgwire.Target
+	user, password string
+}
+
+func (config *Config) endpoint(spec catalog.NodeSpec) endpoint {
+	return endpoint{
+		name:   spec.Name,
+		target: pgwire.Target{Address: spec.Address, Database: config.Database, SSLMode: spec.SSLMode, SSLRootCert: spec.SSLRootCert},
+		user:   config.ServiceUser, password: config.ServicePassword,
+	}
+}
+
+func (e endpoint) poolConfig() (*pgxpool.Config, error) {
+	config, err := pgxpool.ParseConfig(e.target.ConnString())
+	if err != nil {
+		return nil, e.blame(err)
+	}
+	config.MaxConns, config.MaxConnIdleTime = serviceConnections, time.Minute
+	conn := config.ConnConfig
+	conn.User, conn.Password, conn.ConnectTimeout = e.user, e.password, connectTimeout
+	conn.RuntimeParams = serviceSettings
+	return config, nil
+}
+
+// visit runs work on a connection of its own, whose identity is not checked.
+func (e endpoint) visit(ctx context.Context, work func(*pgx.Conn) error) error {
+	config, err := e.poolConfig()
+	if err != nil {
+		return err
+	}
+	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	if err != nil {
+		return e.blame(err)
+	}
+	defer conn.Close(ctx)
+	return e.blame(work(conn))
+}
+
+// blame names the node in an error that is not nil.
+func (e endpoint) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("node %s (%s): %w", e.name, e.target.Address, err)
+}
+
+// unreachable tells a node that may answer later from one that has refused.
+func unreachable(err error) bool {
+	if _, refused := errors.AsType[*unfitError](err); refused || err == nil {
+		return false
+	}
+	answer, answered := errors.AsType[*pgconn.PgError](err)
+	// Class 53 is a lack of resources, and 57 a server that starts or stops.
+	return !answered || answer.Code[:2] == "53" || answer.Code[:2] == "57"
+}
