@@ -44,3 +44,9 @@ END $$;
 CREATE OR REPLACE FUNCTION pgshard.oids(list jsonb) RETURNS oid[]
 LANGUAGE sql IMMUTABLE
 AS $$ SELECT ARRAY(SELECT jsonb_array_elements_text(nullif(list, 'null'))::oid) $$;
+
+-- A value as text that reads back the same under any client's settings.
+CREATE OR REPLACE FUNCTION pgshard.carry(anyelement) RETURNS text
+LANGUAGE sql STABLE STRICT PARALLEL SAFE
+SET DateStyle = 'ISO, YMD' SET IntervalStyle = 'iso_8601' SET extra_float_digits = 3 SET bytea_output = 'hex'
+AS $$ SELECT pg_catalog.format('%s', $1) $$;
