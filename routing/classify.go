@@ -35,6 +35,9 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 	plan, err := s.planStatement(text, stmt)
 	if err == nil {
 		plan.Settings = withOpaqueSettings(settings, reach)
+		if plan.Measures = showsSizes(reach); plan.Measures {
+			plan.Repeatable = false
+		}
 	}
 	return plan, err
 }
@@ -80,7 +83,7 @@ func (s *Scope) planUtility(text *Text, stmt *pg.Node) (*Plan, error) {
 	case *pg.Node_DoStmt:
 		return s.planDo(text, node.DoStmt)
 	case *pg.Node_CallStmt:
-		return s.planCode("the procedure", s.reachOf(text, stmt))
+		return s.planCall(text, node.CallStmt)
 	case *pg.Node_CreateTableAsStmt:
 		return s.planCreateAs(text, node.CreateTableAsStmt)
 	case *pg.Node_RefreshMatViewStmt:

@@ -1,7 +1,6 @@
 package routing
 
 import (
-	"fmt"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
@@ -9,8 +8,6 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
-
-const keyHint = "If it concerns one key, say which with SET LOCAL pgshard.key = 'table:value'. Otherwise send its statements one by one."
 
 // planDo plans a DO block: on every node if it only changes the schema, and
 // otherwise on the one node that has what it reaches.
@@ -63,61 +60,41 @@ func withOpaqueSettings(changes []SettingChange, reach catalog.Reach) []SettingC
 // nodeForCode returns the home node if that has all that the code reaches, and
 // otherwise the node that pgshard.key names.
 func (s *Scope) nodeForCode(what string, reach catalog.Reach) (catalog.NodeID, error) {
-	whole, err := s.nodesWithWholeTables(what, reach)
+	if s.isAllAtHome(reach) {
+		return s.Snapshot.Home, nil
+	}
+	nodes := s.nodesFor(reach, false)
+	if node, keyed := s.KeyNode(); keyed && s.seesOneShare(reach) {
+		nodes = s.nodesFor(reach, true) & node.Set()
+	}
+	if nodes == 0 {
+		return 0, (&call{what: what, reach: reach}).refusal(s)
+	}
+	return nodes.First(), nil
+}
+
+// isAllAtHome reports whether the home node alone can run code with this reach.
+func (s *Scope) isAllAtHome(reach catalog.Reach) bool {
+	return s.Snapshot.Members.Len() == 1 || s.nodesFor(reach, false).Has(s.Snapshot.Home)
+}
+
+// planCall plans CALL as a SELECT of the same call, so that `function` lines route it.
+func (s *Scope) planCall(text *Text, stmt *pg.CallStmt) (*Plan, error) {
+	reach := s.reachOf(text, stmt)
+	name := dottedName(stmt.Funccall.Funcname)
+	if !slices.ContainsFunc(s.functions(name.Schema, name.Name), func(f *catalog.Function) bool { return f.Route != nil }) {
+		return s.planCode("procedure "+name.Name, reach)
+	}
+	if s.Snapshot.Members.Len() > 1 && s.nodesFor(reach, true) == 0 {
+		return nil, (&call{what: "procedure " + name.Name, reach: reach}).refusal(s)
+	}
+	query, err := s.planQuery(text, selectOf(&pg.Node{Node: &pg.Node_FuncCall{FuncCall: stmt.Funccall}}))
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	shared, home := s.sharedReach(reach), s.Snapshot.Home
-	node, keyed := s.KeyNode()
-	switch {
-	case shared == "" && whole.Has(home):
-		return home, nil
-	case shared == "" && whole != 0:
-		return whole.First(), nil
-	case shared != "" && !keyed:
-		return 0, pgerr.Refuse(fmt.Sprintf("%s would see only one node's share of %s", what, shared), keyHint)
-	case shared == "" || !whole.Has(node):
-		return 0, pgerr.Refuse(fmt.Sprintf("no one node has everything that %s reaches", what),
-			"Replicate the other tables that it reads, or send its statements one by one.")
-	}
-	return node, nil
-}
-
-// nodesWithWholeTables returns the nodes that have every reached table that is not split.
-func (s *Scope) nodesWithWholeTables(what string, reach catalog.Reach) (catalog.NodeSet, error) {
-	nodes := s.Snapshot.Members
-	if reach.Effects.Any(catalog.HomeOnly) {
-		nodes = s.Snapshot.Home.Set()
-	}
-	for _, table := range s.tables(slices.Concat(reach.Reads, reach.Writes)) {
-		if !table.Placement.Split() {
-			nodes &= table.Placement.Nodes
-		}
-	}
-	for _, table := range s.tables(reach.Writes) {
-		if table.Placement.Policy == catalog.Replicated && table.Placement.Nodes.Len() > 1 {
-			return 0, pgerr.Refuse(fmt.Sprintf("%s would write only one copy of the replicated table %s", what, table.Name),
-				"Write that table in a statement of its own.")
-		}
-	}
-	return nodes, nil
-}
-
-// sharedReach names something reached of which no node has all, or returns "".
-func (s *Scope) sharedReach(reach catalog.Reach) string {
-	for _, table := range s.tables(slices.Concat(reach.Reads, reach.Writes)) {
-		if table.Placement.Split() {
-			return table.Name.String()
-		}
-	}
-	if reach.Effects.Any(catalog.Opaque) && s.Snapshot.Members.Len() > 1 {
-		for _, table := range s.Snapshot.Relations {
-			if table.Placement.Nodes&^s.Snapshot.Home.Set() != 0 {
-				return "the tables that its dynamic SQL may reach"
-			}
-		}
-	}
-	return ""
+	plan := localPlan(reach)
+	plan.route = query.route
+	return plan, nil
 }
 
 // tables returns the relations of a reach that are not temporary.

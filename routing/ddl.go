@@ -23,15 +23,18 @@ type DDLPlan struct {
 	OthersSQL string
 	// NeedsBlock marks LOCK, which is an error outside a transaction block.
 	NeedsBlock bool
-	// NoSavepoint marks statements that act differently in a subtransaction.
-	NoSavepoint bool
+	// NoRetry marks statements that cannot be given a lock timeout and tried
+	// again: they act differently in a subtransaction, or could swallow the error.
+	NoRetry bool
 	// ChangesOwners marks REASSIGN OWNED, which fires no event trigger.
 	ChangesOwners bool
 
 	// Passwords are to be hashed once, so that all nodes store the same verifier.
 	Passwords []Password
-	// NewColumns is set if defaults must be computed once for all nodes.
-	NewColumns *NewColumns
+	// NewColumns have defaults that must be computed once for all nodes.
+	NewColumns []NewColumn
+	// Index is the index that CREATE INDEX CONCURRENTLY names.
+	Index *Index
 	// MustBeEmpty is checked after the statement has rewritten its table.
 	MustBeEmpty []Emptiness
 	// Fill is set if the statement makes a relation from a query.
@@ -39,6 +42,9 @@ type DDLPlan struct {
 	// Placing is what the statement says about placement, if anything.
 	Placing *Placing
 }
+
+// Index is an index of a table.
+type Index struct{ Name, Table catalog.Name }
 
 // maintenanceCommands run on each node by itself, outside any transaction of ours.
 var maintenanceCommands = []string{"vacuum", "analyze", "analyse", "cluster", "reindex", "checkpoint"}
@@ -67,10 +73,9 @@ func (s *Scope) planDDL(text *Text, stmt *pg.Node) (*Plan, error) {
 	case *pg.Node_TruncateStmt:
 		err = s.planTruncate(plan, stmt.TruncateStmt)
 	case *pg.Node_AlterTableStmt:
-		err = s.planAlterTable(plan, stmt.AlterTableStmt)
+		err = s.planAlterTable(text, plan, stmt.AlterTableStmt)
 	case *pg.Node_IndexStmt:
-		plan.NoTransaction = stmt.IndexStmt.Concurrent
-		err = s.checkUniqueIndex(stmt.IndexStmt)
+		err = s.planIndex(plan, stmt.IndexStmt)
 	case *pg.Node_DropStmt:
 		plan.NoTransaction = stmt.DropStmt.Concurrent
 	case *pg.Node_VacuumStmt, *pg.Node_ClusterStmt, *pg.Node_ReindexStmt, *pg.Node_CheckPointStmt,
@@ -82,7 +87,7 @@ func (s *Scope) planDDL(text *Text, stmt *pg.Node) (*Plan, error) {
 	case *pg.Node_CreateRoleStmt, *pg.Node_AlterRoleStmt:
 		plan.DDL.Passwords = passwordsIn(text.lexer())
 	case *pg.Node_CreateEnumStmt, *pg.Node_AlterEnumStmt:
-		plan.DDL.NoSavepoint = true
+		plan.DDL.NoRetry = true
 	case *pg.Node_ReassignOwnedStmt:
 		plan.DDL.ChangesOwners = true
 	case *pg.Node_CreateSubscriptionStmt:
@@ -209,13 +214,9 @@ func namedRelations(stmt *pg.Node) (names []catalog.Name) {
 // confine runs a statement that leaves the schema alone on the home node and
 // wherever the tables have rows.
 func (s *Scope) confine(plan *Plan, tables []catalog.Name) {
-	home := s.Snapshot.Home.Set()
-	plan.DDL.Nodes = home
+	plan.DDL.Nodes = s.Snapshot.Home.Set()
 	for _, table := range s.tables(tables) {
 		plan.DDL.Nodes |= table.Placement.Nodes
-	}
-	if plan.DDL.Nodes == home {
-		plan.route = fixedRoute(home)
 	}
 }
 
@@ -231,7 +232,7 @@ func (s *Scope) planTruncate(plan *Plan, stmt *pg.TruncateStmt) error {
 	}
 	reach := s.resolve(&m)
 	plan.Effects = catalog.Writes | reach.Effects&(catalog.Notifies|catalog.UsesTemporary)
-	if s.confine(plan, reach.Writes); plan.route != nil && s.sharedReach(reach) == "" {
+	if s.confine(plan, reach.Writes); plan.DDL.Nodes.Len() == 1 && s.isAllAtHome(reach) {
 		return nil
 	}
 	for _, table := range s.tables(reach.Writes) {
@@ -246,10 +247,16 @@ func (s *Scope) planTruncate(plan *Plan, stmt *pg.TruncateStmt) error {
 	return nil
 }
 
-// checkUniqueIndex refuses an index before it is built, which CONCURRENTLY could not undo.
-func (s *Scope) checkUniqueIndex(stmt *pg.IndexStmt) error {
+// planIndex checks an index before it is built if CONCURRENTLY could not undo that.
+func (s *Scope) planIndex(plan *Plan, stmt *pg.IndexStmt) error {
 	table := s.relation(stmt.Relation.Schemaname, stmt.Relation.Relname)
-	if !stmt.Unique || !stmt.Concurrent || table == nil {
+	if plan.NoTransaction = stmt.Concurrent; !stmt.Concurrent || table == nil {
+		return nil
+	}
+	if stmt.Idxname != "" {
+		plan.DDL.Index = &Index{Name: catalog.Name{Schema: table.Name.Schema, Name: stmt.Idxname}, Table: table.Name}
+	}
+	if !stmt.Unique {
 		return nil
 	}
 	var columns []string
@@ -281,7 +288,7 @@ func (s *Scope) planMigration(text *Text, what string, reach catalog.Reach) (*Pl
 	}
 	plan := s.everywhere(text)
 	plan.Effects |= reach.Effects
-	plan.Settings = namedSettings(reach)
+	plan.Settings, plan.DDL.NoRetry = namedSettings(reach), true
 	return plan, nil
 }
 
@@ -291,7 +298,7 @@ func isCatalog(name catalog.Name) bool {
 
 // dataConditions are the errors that a node may or may not raise, by the rows it holds.
 var dataConditions = []string{
-	"others", "sqlstate", "data_exception", "integrity_constraint_violation", "unique_violation", "check_violation",
+	"others", "sqlstate", "lock_not_available", "data_exception", "integrity_constraint_violation", "unique_violation", "check_violation",
 	"not_null_violation", "foreign_key_violation", "exclusion_violation", "invalid_text_representation",
 }
 
@@ -301,6 +308,7 @@ func (s *Scope) planMigratingBlock(text *Text, block *body, reach catalog.Reach)
 		return plan, err
 	}
 	catchesData := slices.ContainsFunc(block.conditions, func(word string) bool { return slices.Contains(dataConditions, word) })
+	plan.DDL.NoRetry = catchesData || reach.Effects.Any(catalog.UserCode)
 	for _, l := range block.ddl {
 		target, _ := ddlTarget(l)
 		table := s.relation(target.Schema, target.Name)

@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v5"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
@@ -18,32 +19,42 @@ type Emptiness struct {
 	Refusal error
 }
 
-// NewColumns is an ALTER TABLE that adds columns with a default such as now().
-// Postgres computes that once for all existing rows, so we must too.
-type NewColumns struct {
-	// Defaults are the expressions for the home node to compute.
-	Defaults []string
-
-	stmt    *pg.AlterTableStmt
-	columns []*pg.ColumnDef
+// NewColumn is added with a default such as now(). Postgres computes that once
+// for all existing rows, so we must too. Default stands at SQL[start:] of the DDLPlan.
+type NewColumn struct {
+	Name, Default string
+	start         int
 }
 
-// SQL returns the statement with one constant for each of Defaults in its place,
-// followed by clauses that put the real default back. Call it once.
-func (n *NewColumns) SQL(constants []string) (string, error) {
-	for i, column := range n.columns {
-		constant, err := parseExpression(constants[i])
-		if err != nil {
-			return "", err
-		}
-		clause := defaultClause(column)
-		n.stmt.Cmds = append(n.stmt.Cmds, &pg.Node{Node: &pg.Node_AlterTableCmd{AlterTableCmd: &pg.AlterTableCmd{
-			Subtype: pg.AlterTableType_AT_ColumnDefault, Name: column.Colname, Def: clause.RawExpr,
-			Behavior: pg.DropBehavior_DROP_RESTRICT,
-		}}})
-		clause.RawExpr = constant
+// WithConstants returns the statement with one constant in place of each new
+// column's default, and then the clauses that put the defaults back.
+func (d *DDLPlan) WithConstants(constants []string) string {
+	var sql, restore strings.Builder
+	done := 0
+	for i, column := range d.NewColumns {
+		sql.WriteString(d.SQL[done:column.start] + " " + constants[i] + " ")
+		done = column.start + len(column.Default)
+		fmt.Fprintf(&restore, ", ALTER COLUMN %s SET DEFAULT %s", sqltext.Ident(column.Name), column.Default)
 	}
-	return deparse(&pg.Node{Node: &pg.Node_AlterTableStmt{AlterTableStmt: n.stmt}})
+	return sql.String() + d.SQL[done:] + restore.String()
+}
+
+// newColumn finds the text of a column's default, which ends where its next clause starts.
+func newColumn(text *Text, column *pg.ColumnDef) NewColumn {
+	l := text.lexer()
+	l.pos = int(defaultClause(column).Location)
+	l.until("default")
+	l = l.until(",")
+	clauses := []int32{column.CollClause.GetLocation()}
+	for _, constraint := range column.Constraints {
+		clauses = append(clauses, constraint.GetConstraint().GetLocation())
+	}
+	for _, start := range clauses {
+		if int(start) > l.pos && int(start) < len(l.src) {
+			l.src = l.src[:start]
+		}
+	}
+	return NewColumn{Name: column.Colname, Default: l.remainder(), start: l.peek().start}
 }
 
 func defaultClause(column *pg.ColumnDef) *pg.Constraint {
@@ -55,7 +66,7 @@ func defaultClause(column *pg.ColumnDef) *pg.Constraint {
 	return nil
 }
 
-func (s *Scope) planAlterTable(plan *Plan, stmt *pg.AlterTableStmt) error {
+func (s *Scope) planAlterTable(text *Text, plan *Plan, stmt *pg.AlterTableStmt) error {
 	table := s.relation(stmt.Relation.Schemaname, stmt.Relation.Relname)
 	if table == nil {
 		return nil
@@ -74,10 +85,11 @@ func (s *Scope) planAlterTable(plan *Plan, stmt *pg.AlterTableStmt) error {
 		}
 		switch {
 		case table.Placement.Nodes&^s.Snapshot.Home.Set() == 0:
+		case plan.NoTransaction:
+			return pgerr.Refuse("the partition's placement cannot be recorded in the same transaction as DETACH ... CONCURRENTLY",
+				"Detach it without CONCURRENTLY.")
 		case cmd.Subtype == pg.AlterTableType_AT_AddColumn:
-			if err := s.planNewColumn(plan.DDL, stmt, table, column); err != nil {
-				return err
-			}
+			s.planNewColumn(text, plan.DDL, table, column)
 		case cmd.Subtype == pg.AlterTableType_AT_AlterColumnType:
 			plan.DDL.MustBeEmpty = append(plan.DDL.MustBeEmpty, s.unevenValues(table, s.reachOf(nil, column.RawDefault))...)
 		}
@@ -89,26 +101,18 @@ func hasColumn(table *catalog.Relation, name string) bool {
 	return slices.ContainsFunc(table.Columns, func(column catalog.Column) bool { return column.Name == name })
 }
 
-func (s *Scope) planNewColumn(plan *DDLPlan, stmt *pg.AlterTableStmt, table *catalog.Relation, column *pg.ColumnDef) error {
+func (s *Scope) planNewColumn(text *Text, plan *DDLPlan, table *catalog.Relation, column *pg.ColumnDef) {
 	clause := defaultClause(column)
 	reach := s.reachOf(nil, clause)
 	if _, typeName := qualifiedName(column.TypeName.GetNames()); isSerialType(typeName) || isIdentity(column) {
 		reach.Effects |= catalog.NextValue | catalog.Volatile
 	}
-	if clause == nil || reach.Effects.Any(catalog.Volatile) || s.sharedReach(reach) != "" {
+	switch {
+	case reach.Effects.Any(catalog.Volatile) || !s.isAllAtHome(reach):
 		plan.MustBeEmpty = append(plan.MustBeEmpty, s.unevenValues(table, reach)...)
-		return nil
+	case reach.Effects.Any(catalog.Clock | catalog.UserCode | catalog.HomeOnly):
+		plan.NewColumns = append(plan.NewColumns, newColumn(text, column))
 	}
-	expression, err := deparseExpression(clause.RawExpr)
-	if err != nil || !reach.Effects.Any(catalog.Clock|catalog.UserCode|catalog.HomeOnly) {
-		return err
-	}
-	if plan.NewColumns == nil {
-		plan.NewColumns = &NewColumns{stmt: stmt}
-	}
-	plan.NewColumns.Defaults = append(plan.NewColumns.Defaults, expression)
-	plan.NewColumns.columns = append(plan.NewColumns.columns, column)
-	return nil
 }
 
 func isSerialType(name string) bool {

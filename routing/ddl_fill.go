@@ -16,7 +16,8 @@ import (
 // fills it by its placement.
 type Fill struct {
 	// Table is the new table.
-	Table catalog.Name
+	Table     catalog.Name
+	Temporary bool
 	// Create makes it on the home node.
 	Create string
 	// Insert is empty for WITH NO DATA.
@@ -34,7 +35,11 @@ func (f *Fill) CreateLike(query string) (string, error) {
 	}
 	stmt := proto.CloneOf(f.stmt)
 	stmt.Query = tree
-	return deparse(&pg.Node{Node: &pg.Node_CreateTableAsStmt{CreateTableAsStmt: stmt}})
+	return deparseCreateAs(stmt)
+}
+
+func deparseCreateAs(stmt *pg.CreateTableAsStmt) (string, error) {
+	return deparseExactly(&pg.Node{Node: &pg.Node_CreateTableAsStmt{CreateTableAsStmt: proto.CloneOf(stmt)}})
 }
 
 // asCreateTable returns SELECT INTO as CREATE TABLE AS, and any other statement as it is.
@@ -69,10 +74,10 @@ func (s *Scope) planCreateAs(text *Text, stmt *pg.CreateTableAsStmt) (*Plan, err
 		plan.Effects |= reach.Effects
 		return plan, nil
 	case stmt.Objtype == pg.ObjectType_OBJECT_MATVIEW:
-		return plan, s.planMaterializedView(plan.DDL, name, stmt, reach)
+		return plan, s.planMaterializedView(text, plan.DDL, name, stmt, reach)
 	}
 
-	fill := &Fill{Table: name, stmt: stmt}
+	fill := &Fill{Table: name, Temporary: name.Schema == temporarySchema, stmt: stmt}
 	var err error
 	if !stmt.Into.SkipData && s.relationIn(name.Schema, name.Name) == nil {
 		if fill.Insert, err = s.insertInto(name, stmt.Query.GetSelectStmt()); err != nil {
@@ -80,15 +85,9 @@ func (s *Scope) planCreateAs(text *Text, stmt *pg.CreateTableAsStmt) (*Plan, err
 		}
 	}
 	stmt.Into.SkipData = true
-	fill.Create, err = deparse(&pg.Node{Node: &pg.Node_CreateTableAsStmt{CreateTableAsStmt: stmt}})
-	plan.DDL.Fill = fill
+	fill.Create, err = deparseCreateAs(stmt)
+	plan.DDL.Fill, plan.DDL.NoRetry = fill, true
 	return plan, err
-}
-
-// isAllAtHome reports whether the home node alone can run code with this reach.
-func (s *Scope) isAllAtHome(reach catalog.Reach) bool {
-	whole, err := s.nodesWithWholeTables("", reach)
-	return err == nil && whole.Has(s.Snapshot.Home) && s.sharedReach(reach) == ""
 }
 
 // insertInto returns an INSERT of query's rows that means the same once table exists.
@@ -112,19 +111,26 @@ func (s *Scope) insertInto(table catalog.Name, query *pg.SelectStmt) (string, er
 	}
 	// A WITH query that writes must be at the top.
 	insert.WithClause, query.WithClause = query.WithClause, nil
-	return deparse(&pg.Node{Node: &pg.Node_InsertStmt{InsertStmt: insert}})
+	return deparseExactly(&pg.Node{Node: &pg.Node_InsertStmt{InsertStmt: insert}})
 }
 
-func (s *Scope) planMaterializedView(plan *DDLPlan, name catalog.Name, stmt *pg.CreateTableAsStmt, reach catalog.Reach) (err error) {
+func (s *Scope) planMaterializedView(text *Text, plan *DDLPlan, name catalog.Name, stmt *pg.CreateTableAsStmt, reach catalog.Reach) (err error) {
 	if stmt.Into.SkipData {
 		return nil
 	}
 	if !s.isAllAtHome(reach) {
 		return errMaterializedShare(name)
 	}
-	stmt.Into.SkipData = true
-	plan.OthersSQL, err = deparse(&pg.Node{Node: &pg.Node_CreateTableAsStmt{CreateTableAsStmt: stmt}})
-	return err
+	// The definition is stored, so the others get the client's own words.
+	l := text.lexer()
+	query := l
+	for ; l.peek().kind != endToken; l.next() {
+		if ahead := l; ahead.take("with", "data") && ahead.peek().kind == endToken {
+			query.src = l.src[:l.pos]
+		}
+	}
+	plan.OthersSQL = string(query.src) + " WITH NO DATA"
+	return nil
 }
 
 func errMaterializedShare(name catalog.Name) error {

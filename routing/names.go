@@ -22,7 +22,7 @@ func usableSchemas(spec ScopeSpec) (schemas []string) {
 		}
 		schema := spec.Snapshot.Schemas[name]
 		usable := schema != nil && (schema.Public || schema.Users[spec.Role] || spec.Role == "")
-		if (usable || name == temporarySchema || name == systemSchema) && !slices.Contains(schemas, name) {
+		if (usable || name == temporarySchema || name == systemSchema || name == ownSchema) && !slices.Contains(schemas, name) {
 			schemas = append(schemas, name)
 		}
 	}
@@ -74,6 +74,9 @@ func (s *Scope) relation(schema, name string) *catalog.Relation {
 }
 
 func (s *Scope) relationIn(schema, name string) *catalog.Relation {
+	if schema == ownSchema {
+		return s.ownView(name)
+	}
 	if !isTemporarySchema(schema) {
 		return s.Snapshot.Relations[catalog.Name{Schema: schema, Name: name}]
 	}

@@ -80,11 +80,10 @@ func (t *Text) standardSQL() string {
 	return string(sql)
 }
 
-// CheckSyntax returns the syntax error in sql, which may be several statements
-// with standard strings. The grammar is Postgres 16's with the placement
-// statements, so a newer node may still accept what fails here.
-func CheckSyntax(sql string) error {
-	_, err := parseAll(sql)
+// CheckSyntax returns the syntax error in a script with standard strings. The
+// grammar is Postgres 16's, so a newer node may still accept what fails here.
+func CheckSyntax(script []byte) error {
+	_, err := parseAll(string(script))
 	return err
 }
 
@@ -103,12 +102,17 @@ func deparse(stmt *pg.Node) (string, error) {
 
 // deparseExpression returns the SQL of one expression.
 func deparseExpression(expr *pg.Node) (string, error) {
-	sql, err := deparse(&pg.Node{Node: &pg.Node_SelectStmt{SelectStmt: &pg.SelectStmt{
+	sql, err := deparse(selectOf(expr))
+	return strings.TrimPrefix(sql, "SELECT "), err
+}
+
+// selectOf returns SELECT expr.
+func selectOf(expr *pg.Node) *pg.Node {
+	return &pg.Node{Node: &pg.Node_SelectStmt{SelectStmt: &pg.SelectStmt{
 		TargetList:  []*pg.Node{pg.MakeResTargetNodeWithVal(expr, -1)},
 		Op:          pg.SetOperation_SETOP_NONE,
 		LimitOption: pg.LimitOption_LIMIT_OPTION_DEFAULT,
-	}}})
-	return strings.TrimPrefix(sql, "SELECT "), err
+	}}}
 }
 
 // parseExpression returns the tree of one expression.

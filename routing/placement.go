@@ -63,6 +63,9 @@ func (s *Scope) planPlacement(text *Text) (*Plan, error) {
 		placing = p.deploy()
 	case p.take("alter", "table"):
 		placing = p.alterTable()
+	case p.take("execute", "direct", "on"):
+		text.pinAll()
+		return p.executeDirect()
 	case p.take("create"):
 		return p.createTable(text)
 	}

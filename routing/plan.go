@@ -19,8 +19,12 @@ type Plan struct {
 	// Control is set for the kinds from Begin on.
 	Control *Control
 
-	// DDL is set for that kind.
-	DDL *DDLPlan
+	// DDL is set for that kind, and Direct for Inspect.
+	DDL    *DDLPlan
+	Direct *Direct
+	// Measures is true if the statement reads sizes from the pgshard views,
+	// which the home node must first be given.
+	Measures bool
 
 	// Cursor is set for Declare, Fetch and CloseCursor, and Explain for that kind.
 	Cursor  *Cursor
@@ -53,7 +57,7 @@ const (
 	DDL
 	// Explain is EXPLAIN in any form.
 	Explain
-	// Inspect reads the pgshard views, or is EXECUTE DIRECT.
+	// Inspect is EXECUTE DIRECT.
 	Inspect
 	// Declare opens a cursor; Fetch is FETCH or MOVE; CloseCursor is CLOSE.
 	Declare

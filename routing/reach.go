@@ -253,6 +253,9 @@ func (f *follower) call(s *Scope, call mentionedCall) {
 	if isTemporarySchema(name.Schema) {
 		f.reach.Effects |= catalog.UsesTemporary | catalog.HomeOnly | catalog.Opaque
 	}
+	if name.Name == "node_of" && (name.Schema == ownSchema || len(functions) == 0) {
+		f.reach.Effects |= catalog.HomeOnly
+	}
 	onlyUsers := len(functions) > 0 && !slices.ContainsFunc(functions, func(f *catalog.Function) bool { return f.Builtin })
 	if onlyUsers || name.Schema != "" && name.Schema != systemSchema {
 		return
