@@ -97,3 +97,9 @@ func EndFrame(dst []byte, start int) []byte {
 	binary.BigEndian.PutUint32(dst[start+1:], uint32(len(dst)-start-1))
 	return dst
 }
+
+// Cut takes the first of several whole frames.
+func Cut(frames []byte) (first Frame, rest []byte) {
+	size := frameSize(frames)
+	return frames[:size:size], frames[size:]
+}

@@ -1,6 +1,9 @@
 package pgwire
 
-import "encoding/binary"
+import (
+	"bytes"
+	"encoding/binary"
+)
 
 // The decoders in this file point into the frame, and reuse the receiver's slices.
 
@@ -141,4 +144,24 @@ func appendValues(dst []byte, values [][]byte) []byte {
 		}
 	}
 	return dst
+}
+
+// BindsUnnamed reports whether a Bind names the unnamed statement.
+func BindsUnnamed(f Frame) bool {
+	d := decoder{rest: f.Body()}
+	d.cstring()
+	return len(d.cstring()) == 0 && !d.bad
+}
+
+// SyncAfterFlush reports whether received bytes start with a Flush and a Sync.
+func SyncAfterFlush(received []byte) bool {
+	return bytes.HasPrefix(received, []byte("H\x00\x00\x00\x04S\x00\x00\x00\x04"))
+}
+
+// DecodeFunctionOID reads which function a FunctionCall names.
+func DecodeFunctionOID(f Frame) (uint32, error) {
+	d := decoder{rest: f.Body()}
+	oid := d.uint32()
+	d.rest = nil
+	return oid, d.finish()
 }

@@ -157,12 +157,9 @@ func (c *Conn) Flush() error {
 	if len(c.out) == 0 {
 		return nil
 	}
-	_, err := c.link.Conn.Write(c.out)
+	err := c.Write(c.out)
 	if c.out = c.out[:0]; cap(c.out) > keptBufferSize {
 		c.out = nil
-	}
-	if err != nil {
-		c.Close()
 	}
 	return err
 }
@@ -279,9 +276,12 @@ func (c *Conn) Closed() bool { return c.closed.Load() }
 // Interrupt stops whatever is running and discards the replies that are due. It
 // closes the connection if the node does not comply in time.
 func (c *Conn) Interrupt() {
+	if len(c.requests) == 0 {
+		return
+	}
 	defer c.SetDeadline(time.Time{})
 	// A cancel that arrives between two messages is ignored, so it is repeated.
-	for wait := time.Millisecond; wait < cancelTimeout; wait *= 4 {
+	for wait := StallTime; wait < cancelTimeout; wait *= 4 {
 		c.SetDeadline(time.Now().Add(wait))
 		err := c.Drain()
 		if !isTimeout(err) {
@@ -291,4 +291,36 @@ func (c *Conn) Interrupt() {
 		c.Cancel()
 	}
 	c.Close()
+}
+
+// Finish discards the replies that are due, from statements that are quick.
+func (c *Conn) Finish() {
+	if len(c.requests) > 0 {
+		c.SetDeadline(time.Now().Add(cancelTimeout))
+		if isTimeout(c.Drain()) {
+			c.Close()
+		}
+		c.SetDeadline(time.Time{})
+	}
+}
+
+// Write sends whole COPY messages at once. While nothing is queued, one goroutine
+// may call it as another calls Next.
+func (c *Conn) Write(frames []byte) error {
+	_, err := c.link.Conn.Write(frames)
+	if err != nil {
+		c.Close()
+	}
+	return err
+}
+
+// Discard ends a connection that holds a client's state. It returns once the
+// node has let go of that client's locks.
+func (c *Conn) Discard() {
+	if !c.Closed() {
+		c.Hidden("SELECT pg_catalog.pg_advisory_unlock_all()")
+		c.Finish()
+		c.hangUp()
+	}
+	c.Release()
 }

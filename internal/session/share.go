@@ -1,0 +1,71 @@
+package session
+
+import (
+	"time"
+
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
+	"github.com/caddy-pgshard/caddy-pgshard/routing"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+// A plan shares connections once it has been quick and small this many times in
+// a row. One that shared and then was not must make up for it first.
+const quickRunsToShare, quickRunsAfterLapse = 3, 64
+
+func recordPace(plan *routing.Plan, took time.Duration, bytes int) {
+	quick, runs := took < pool.StallTime && bytes < pool.MaxSharedReply/2, plan.QuickRuns.Load()
+	switch {
+	case quick && runs < quickRunsToShare:
+		plan.QuickRuns.Add(1)
+	case !quick && runs >= quickRunsToShare:
+		plan.QuickRuns.Store(quickRunsToShare - quickRunsAfterLapse)
+	case !quick && runs > 0:
+		plan.QuickRuns.Store(0)
+	}
+}
+
+// mayShare reports whether nobody could tell if the statement ran on a shared
+// connection, or twice.
+func (s *Session) mayShare(x *execution) bool {
+	return x.plan.Repeatable && x.plan.Effects&^catalog.Clock == 0 && x.plan.QuickRuns.Load() >= quickRunsToShare &&
+		s.tx.phase == idle && s.tx.nodes == 0 && len(s.kept) == 0 && x.limit == 0 && s.meaning != 0 &&
+		s.settings.isolation != routing.Serializable && s.pools.Config().Mode == pool.Transaction &&
+		x.size() <= pool.MaxSharedRequest
+}
+
+// relayShared tries to answer a statement from a shared connection.
+func (s *Session) relayShared(x *execution, node catalog.NodeID) (answered bool, err error) {
+	if !s.mayShare(x) || s.carriesOIDs(x) {
+		return false, nil
+	}
+	want := s.wantOn(node)
+	if !s.pools.Busy(want) {
+		return false, nil
+	}
+	if err := s.cluster.Txn().Admit(s.ctx, node.Set()); err != nil {
+		return false, err
+	}
+	job := &s.job
+	job.Statement, job.Binding = pool.Statement{SQL: x.sql}, x.binding
+	job.Describe = x.owed&(owesDescription|owesFields) != 0
+	if x.stmt != nil {
+		job.Statement = s.onNode(x.stmt, node)
+	}
+	s.pools.Submit(want, job)
+	if answered, err = job.Wait(s.ctx); !answered {
+		return false, err
+	}
+	s.signalOwed(x)
+	for rest := job.Reply; len(rest) > 0 && err == nil; {
+		var frame pgwire.Frame
+		if frame, rest = pgwire.Cut(rest); frame.Type() == pgwire.MsgRowDescription {
+			s.fieldsToHome(node, frame)
+		}
+		err = s.emit(frame)
+	}
+	if cap(job.Reply) > clientBufferSize {
+		job.Reply = nil
+	}
+	return true, err
+}

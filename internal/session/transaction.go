@@ -1,0 +1,259 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
+	"github.com/caddy-pgshard/caddy-pgshard/routing"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+	"github.com/caddy-pgshard/caddy-pgshard/txn"
+)
+
+type phase uint8
+
+const (
+	// idle: no transaction is open, and each statement is its own.
+	idle phase = iota
+	// implicit: the proxy has opened one, until the end of the Query or batch.
+	implicit
+	// open: the client has sent BEGIN.
+	open
+	// failed: the client's transaction has had an error.
+	failed
+)
+
+func (p phase) status() pgwire.TxStatus {
+	switch p {
+	case open:
+		return pgwire.TxOpen
+	case failed:
+		return pgwire.TxFailed
+	default:
+		return pgwire.TxIdle
+	}
+}
+
+// transaction is the client's transaction. No node hears of it before a
+// statement needs that node.
+type transaction struct {
+	phase phase
+	// script is true if it was opened for a Query of several statements.
+	script bool
+	modes  routing.Modes
+
+	branches []*branch
+	nodes    catalog.NodeSet
+	// last is the branch that was joined last; spare is one to use again.
+	last, spare *branch
+	watch       *txn.Watch
+	// ending is true during the commit, which must not wait for the client.
+	ending bool
+
+	// replay holds the SETs and savepoints, ready to send, for nodes that join later.
+	replay     []string
+	savepoints []savepoint
+	// What a rollback undoes.
+	undoable
+	// before is the settings that the transaction began with.
+	before *settings
+	// temporaryBefore is the temporary relations that it began with.
+	temporaryBefore *routing.Temporary
+
+	// snapshotted is true once a REPEATABLE READ transaction has its snapshots: on
+	// one node if it is confined, otherwise on all but those that it missed.
+	snapshotted, confined bool
+	missed                catalog.NodeSet
+	notified              bool
+
+	// These describe the running statement.
+	effects catalog.Effects
+	// depth counts the inner statements that are running.
+	depth int
+	// setting is true while a SET runs.
+	setting bool
+	// noticed names the settings that a node has reported as changed.
+	noticed []string
+	relayed int
+}
+
+// undoable is the part of a transaction that each savepoint remembers.
+type undoable struct {
+	// lasting is the settings that a commit would leave.
+	lasting *settings
+	// private is the schema as the transaction's own DDL has changed it.
+	private *catalog.Snapshot
+	listens []listenStep
+}
+
+func (tx *transaction) branch(node catalog.NodeID) *branch {
+	if tx.nodes.Has(node) {
+		for _, b := range tx.branches {
+			if b.node == node {
+				return b
+			}
+		}
+	}
+	return nil
+}
+
+// busy reports whether a node still owes a reply.
+func (tx *transaction) busy() bool {
+	return slices.ContainsFunc(tx.branches, func(b *branch) bool { return b.conn.Awaited() > 0 })
+}
+
+func (tx *transaction) beginSQL() string {
+	if tx.modes == (routing.Modes{}) {
+		return "BEGIN"
+	}
+	return "BEGIN " + modesSQL(tx.modes)
+}
+
+func modesSQL(m routing.Modes) string {
+	words := []string{m.Access, m.Deferrable}
+	if m.Isolation != "" {
+		words = append(words, "ISOLATION LEVEL "+string(m.Isolation))
+	}
+	return strings.Join(words, " ")
+}
+
+// isolation returns the level that the current statement runs at.
+func (s *Session) isolation() routing.Isolation {
+	if s.tx.phase == idle {
+		return s.settings.isolation
+	}
+	return cmp.Or(s.tx.modes.Isolation, s.tx.before.isolation)
+}
+
+// begin opens an implicit transaction, unless one of any kind is open.
+func (s *Session) begin() {
+	if s.tx.phase == idle {
+		s.tx.phase, s.tx.before, s.tx.lasting, s.tx.temporaryBefore = implicit, s.settings, s.settings, s.temporary
+	}
+}
+
+// commit ends the transaction, whatever happens.
+func (s *Session) commit() error {
+	listens, err := s.startListening()
+	if err == nil && s.tx.private != nil {
+		err = s.cluster.Publish(context.WithoutCancel(s.ctx), s.commitBranches)
+	} else if err == nil {
+		err = s.commitBranches()
+	}
+	if err != nil {
+		err = s.tx.watch.Cause(err)
+		s.rollback()
+	} else {
+		s.settings = s.tx.lasting
+		s.release(true)
+	}
+	listens.end(err == nil)
+	return err
+}
+
+func (s *Session) commitBranches() error {
+	tx := &s.tx
+	tx.ending = true
+	branches := slices.DeleteFunc(slices.Clone(tx.branches), func(b *branch) bool { return !b.begun })
+	switch len(branches) {
+	case 0:
+		return nil
+	case 1:
+		return branches[0].end("COMMIT")
+	}
+	parts := make([]txn.Branch, len(branches))
+	for i, b := range branches {
+		// A cancel must not land between the steps of the commit.
+		s.canceller.remove(b.conn)
+		parts[i] = b
+	}
+	return s.cluster.Txn().Commit(context.WithoutCancel(s.ctx), parts)
+}
+
+// end runs the statement that ends a transaction's only branch.
+func (b *branch) end(sql string) error {
+	b.Send(sql)
+	tag, err := b.finish()
+	switch {
+	case err != nil && b.conn.Closed() && b.role != txn.Reader:
+		return outcomeUnknown(b.s.snapshot.Nodes[b.node].Name, errors.New(pgerr.From(err).Message))
+	case err == nil && tag == "ROLLBACK":
+		return errFailedTransaction
+	}
+	return err
+}
+
+// rollback ends the transaction and undoes it.
+func (s *Session) rollback() {
+	s.stopBranches()
+	for _, b := range s.tx.branches {
+		if b.begun && !b.conn.Closed() && (b.conn.Status() != pgwire.TxIdle || b.conn.Queued() > 0) {
+			b.Send("ROLLBACK")
+		}
+	}
+	for _, b := range s.tx.branches {
+		b.conn.Finish()
+	}
+	if s.tx.phase != idle {
+		s.settings, s.temporary = s.tx.before, s.tx.temporaryBefore
+	}
+	s.release(false)
+}
+
+// stopBranches stops what is still running, and discards its replies.
+func (s *Session) stopBranches() {
+	for _, b := range s.tx.branches {
+		if b.conn.Awaited() > 0 {
+			b.conn.Interrupt()
+		}
+	}
+}
+
+// abort deals with an error. As in Postgres, locks are freed now rather than
+// when the client rolls back.
+func (s *Session) abort() {
+	tx := &s.tx
+	if tx.phase == idle || tx.phase == implicit {
+		s.rollback()
+		return
+	}
+	s.stopBranches()
+	if n := len(tx.savepoints); n > 0 && s.undoTo(n-1) == nil {
+		tx.phase = failed
+		return
+	}
+	modes := tx.modes
+	s.rollback()
+	s.begin()
+	tx.phase, tx.modes = failed, modes
+}
+
+// release gives up the branches of a transaction that has ended.
+func (s *Session) release(committed bool) {
+	tx := &s.tx
+	tx.watch.End()
+	if committed {
+		s.settleSettings()
+	}
+	changed := tx.before != nil && tx.before.pooled != s.settings.pooled
+	for _, b := range tx.branches {
+		if changed || !committed && !b.begun && tx.effects.Any(catalog.ChangesSettings) {
+			b.conn.Settings = pool.Settings{}
+		}
+		s.giveBack(b)
+	}
+	if tx.phase != idle {
+		s.closePortals(0)
+		s.endCursors(committed)
+	}
+	if tx.notified && committed {
+		s.tenant.listeners.catchUp(s)
+	}
+	clear(tx.branches)
+	*tx = transaction{branches: tx.branches[:0], spare: tx.spare}
+}
