@@ -1,0 +1,3 @@
+package session
+
+func (s *Session) runCopyIn(*execution) error { return errAcrossNodes }

@@ -1,0 +1,3 @@
+package session
+
+func (s *Session) runCopyOut(*execution) error { return errAcrossNodes }

@@ -1,0 +1,3 @@
+package session
+
+func (s *Session) runWrite(*execution) error { return errAcrossNodes }
