@@ -4,7 +4,8 @@ package main
 import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
-	_ "github.com/mholt/caddy-l4"
+
+	_ "github.com/caddy-pgshard/caddy-pgshard"
 )
 
 func main() {
