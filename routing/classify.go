@@ -75,10 +75,10 @@ func (s *Scope) planUtility(text *Text, stmt *pg.Node) (*Plan, error) {
 	local := s.atHome(Local)
 	switch node := stmt.Node.(type) {
 	case *pg.Node_VariableShowStmt:
-		local.Effects = catalog.ReadsSettings
+		local.Effects, local.NoSnapshot = catalog.ReadsSettings, true
 		return local, nil
 	case *pg.Node_NotifyStmt:
-		local.Effects = catalog.Notifies | catalog.Writes
+		local.Effects, local.NoSnapshot = catalog.Notifies|catalog.Writes, true
 		return local, nil
 	case *pg.Node_DoStmt:
 		return s.planDo(text, node.DoStmt)

@@ -1,6 +1,10 @@
 package routing
 
-import "github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+import (
+	"sync/atomic"
+
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
 
 // Plan says what a statement is and whether one node can run it as it stands.
 // It is immutable, and serves every statement of the same shape in its Scope.
@@ -15,6 +19,10 @@ type Plan struct {
 	// Repeatable is true when running the statement twice is harmless: it only
 	// reads, takes no lock and reaches only built-in functions that are not volatile.
 	Repeatable bool
+	// NoSnapshot marks statements that leave a transaction's snapshot untaken, as LOCK does.
+	NoSnapshot bool
+	// QuickRuns is the sessions' tally of how the plan has fared, and all that changes in it.
+	QuickRuns atomic.Int32
 
 	// Control is set for the kinds from Begin on.
 	Control *Control

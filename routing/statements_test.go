@@ -75,7 +75,7 @@ func TestSearchPath(t *testing.T) {
 
 func TestControlStatements(t *testing.T) {
 	scope := newScope(smallSpec())
-	for sql, want := range map[string]Plan{
+	for sql, want := range map[string]*Plan{
 		"start transaction isolation level repeatable read, read only": {Kind: Begin, Control: &Control{
 			Tag: "START TRANSACTION", Modes: Modes{Isolation: RepeatableRead, Access: "READ ONLY"},
 		}},

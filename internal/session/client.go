@@ -140,7 +140,9 @@ func (s *Session) awaitMessage() (pgwire.Frame, error) {
 		if woken, err := s.receive(); err != nil {
 			return nil, err
 		} else if woken && atRest {
-			s.deliverNotifications()
+			if s.deliverNotifications(); s.fatal != nil {
+				return nil, s.fatal
+			}
 		} else if !woken && s.ctx.Err() != nil && !s.evicted.Load() && !s.skipping {
 			// The cancel came when nothing was running.
 			s.ctx = s.canceller.renew()

@@ -33,7 +33,7 @@ func (s *Session) runBegin(c *routing.Control) error {
 
 func (s *Session) runSetTransaction(x *execution) error {
 	modes := x.plan.Control.Modes
-	if x.plan.Control.Name == "" || x.plan.Control.Name == "transaction" {
+	if x.plan.Control.Name == "" {
 		s.warnOutsideBlock("SET TRANSACTION")
 	}
 	s.begin()

@@ -134,7 +134,10 @@ func (s *Session) prepareFor(x *execution) error {
 	if x.plan.Control != nil || x.plan.Kind == routing.Empty || x.plan.NoSnapshot {
 		return nil
 	}
-	return s.takeSnapshots()
+	if err := s.takeSnapshots(); err != nil || !x.plan.Measures {
+		return err
+	}
+	return s.measure()
 }
 
 // followUp learns what a statement has done to the client's session.

@@ -112,6 +112,6 @@ func (s *Session) discardAll() {
 	clear(s.kept)
 	s.dropStatements()
 	s.discardCursors()
-	s.tenant.listeners.leave(s)
+	_ = s.listenOn(nil) // cannot fail
 	s.settings, s.temporary, s.seeded = s.greeting.settings, nil, false
 }

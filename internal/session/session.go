@@ -62,9 +62,9 @@ type Session struct {
 	// seeded is true once the client has seeded random().
 	seeded bool
 
-	statements map[string]*statement
+	statements     map[string]*statement
 	statementBytes int
-	portals    map[string]*portal
+	portals        map[string]*portal
 	// skipping is true from an error in the extended protocol to the next Sync.
 	skipping bool
 	pipeline pipeline
@@ -232,6 +232,6 @@ func (s *Session) close() {
 	for _, conn := range s.kept {
 		conn.Discard()
 	}
-	s.tenant.listeners.leave(s)
+	_ = s.listenOn(nil) // cannot fail
 	s.canceller.cancel(errClientGone)
 }

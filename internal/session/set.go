@@ -38,11 +38,6 @@ func (s *Session) runSet(x *execution) error {
 	if err != nil {
 		return err
 	}
-	if key, set := values[keySetting]; set {
-		if err := s.scope.CheckKey(key); err != nil {
-			return err
-		}
-	}
 	if !c.Local {
 		s.tx.lasting = s.tx.lasting.with(values, removed)
 	}

@@ -139,12 +139,12 @@ func (s *Session) begin() {
 
 // commit ends the transaction, whatever happens.
 func (s *Session) commit() error {
-	listens, err := s.startListening()
-	if err == nil && s.tx.private != nil {
-		err = s.cluster.Publish(context.WithoutCancel(s.ctx), s.commitBranches)
-	} else if err == nil {
-		err = s.commitBranches()
-	}
+	err := s.commitListening(func() error {
+		if s.tx.private != nil {
+			return s.cluster.Publish(context.WithoutCancel(s.ctx), s.commitBranches)
+		}
+		return s.commitBranches()
+	})
 	if err != nil {
 		err = s.tx.watch.Cause(err)
 		s.rollback()
@@ -152,7 +152,6 @@ func (s *Session) commit() error {
 		s.settings = s.tx.lasting
 		s.release(true)
 	}
-	listens.end(err == nil)
 	return err
 }
 
@@ -251,8 +250,8 @@ func (s *Session) release(committed bool) {
 		s.closePortals(0)
 		s.endCursors(committed)
 	}
-	if tx.notified && committed {
-		s.tenant.listeners.catchUp(s)
+	if tx.notified && committed && len(s.inbox.channels) > 0 {
+		_ = s.tenant.listeners.catchUp() // a broken tap ends the session
 	}
 	clear(tx.branches)
 	*tx = transaction{branches: tx.branches[:0], spare: tx.spare}
