@@ -154,7 +154,8 @@ func (b *builder) addFunctions() {
 	s, home := b.snapshot, b.home()
 	s.Functions, b.sources.ByOID = maps.Clone(b.builtins.functions), maps.Clone(b.builtins.byOID)
 	b.sources.Functions = make(map[*catalog.Function]*catalog.FunctionSource, len(home.functions))
-	for oid, row := range home.functions {
+	for _, oid := range slices.Sorted(maps.Keys(home.functions)) {
+		row := home.functions[oid]
 		function := row.function()
 		s.Functions[function.Name] = append(slices.Clip(s.Functions[function.Name]), function)
 		b.sources.ByOID[oid], b.sources.Functions[function] = function, row.Source
@@ -289,14 +290,14 @@ func (v *view) onNode(row *relationRow, id catalog.NodeID) *relationRow {
 
 func (b *builder) addForeignKeys() {
 	rows := b.home().relations
-	for oid, from := range rows {
+	for _, from := range b.home().tables() {
 		for _, row := range from.Detail.ForeignKeys {
 			to := rows[row.To]
-			if to == nil || !from.placeable() {
+			if to == nil {
 				continue
 			}
 			key := row.foreignKey(from, to)
-			b.relations[oid].ForeignKeys = append(b.relations[oid].ForeignKeys, key)
+			b.relations[from.OID].ForeignKeys = append(b.relations[from.OID].ForeignKeys, key)
 			if to.placeable() {
 				b.relations[to.OID].ReferencedBy = append(b.relations[to.OID].ReferencedBy, key)
 			}
