@@ -80,7 +80,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 		}
 		a.configs[name] = config
 	}
-	return notNegative("grace_period", a.GracePeriod)
+	return cmp.Or(notNegative("grace_period", a.GracePeriod), registerMetrics(ctx))
 }
 
 // Start takes hold of clusters and sockets, and asks the nodes whether the

@@ -80,6 +80,7 @@ func (a *App) readCluster(l line) error {
 		option{usage: "merge {", read: c.Merge.read},
 		option{usage: "txn {", read: c.Txn.read},
 		option{usage: "pool {", read: c.Pool.read},
+		durationOption("slow_statement", &c.SlowStatement),
 	)
 	switch {
 	case err != nil:

@@ -37,6 +37,9 @@ type Cluster struct {
 	Txn Txn `json:"txn,omitzero"`
 	// Connections to the nodes.
 	Pool Pool `json:"pool,omitzero"`
+	// Log each statement that takes this long, without its literals and
+	// parameters. Default: none are logged.
+	SlowStatement caddy.Duration `json:"slow_statement,omitempty"`
 }
 
 // ServiceRole is the proxy's own login.
@@ -103,6 +106,7 @@ func (c *Cluster) resolve(name string) (cluster.Config, error) {
 		Database:        cmp.Or(expand(c.Database), name),
 		ServiceUser:     expand(c.ServiceRole.Name),
 		ServicePassword: expand(c.ServiceRole.Password),
+		SlowStatement:   time.Duration(c.SlowStatement),
 		Layout:          expandLayout(c.Catalog, expand),
 		Routing:         routing.Config{Strict: c.Routing.Strict, ReplicaReads: c.Routing.ReplicaReads},
 		Merge:           merge.Config{MemoryLimit: c.Merge.MemoryLimit},
@@ -163,6 +167,7 @@ func (c *Cluster) checkRanges() error {
 		return fmt.Errorf("unknown pool mode %q; use transaction or session", c.Pool.Mode)
 	}
 	return cmp.Or(
+		notNegative("slow_statement", c.SlowStatement),
 		notNegative("memory_limit", c.Merge.MemoryLimit),
 		notNegative("recovery_interval", c.Txn.RecoveryInterval),
 		notNegative("deadlock_check", c.Txn.DeadlockCheck),

@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddy-pgshard/caddy-pgshard/internal/activity"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/merge"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
@@ -37,6 +38,9 @@ type Config struct {
 	Merge   merge.Config
 	Txn     txn.Config
 	Pool    pool.Config
+
+	// SlowStatement is the duration from which a statement is logged; zero logs none.
+	SlowStatement time.Duration
 }
 
 // State is the config and the catalog at one moment. It is immutable.
@@ -47,6 +51,9 @@ type State struct {
 
 // Cluster is one proxy's hold on a set of nodes. It is safe for concurrent use.
 type Cluster struct {
+	// Activity is counted by the sessions.
+	Activity activity.Counters
+
 	log     *zap.Logger
 	pools   *pool.Set
 	txn     *txn.Coordinator
@@ -150,6 +157,9 @@ func (c *Cluster) publish() {
 	c.state.Store(&State{Config: *c.config.Load(), Snapshot: snapshot})
 	c.txn.SetEpoch(snapshot.Epoch)
 }
+
+// Log returns the logger, whose entries name the cluster.
+func (c *Cluster) Log() *zap.Logger { return c.log }
 
 // Pools returns the clients' connection pools.
 func (c *Cluster) Pools() *pool.Set { return c.pools }
