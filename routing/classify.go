@@ -87,7 +87,7 @@ func (s *Scope) planUtility(text *Text, stmt *pg.Node) (*Plan, error) {
 	case *pg.Node_CreateTableAsStmt:
 		return s.planCreateAs(text, node.CreateTableAsStmt)
 	case *pg.Node_RefreshMatViewStmt:
-		return s.planRefresh(node.RefreshMatViewStmt)
+		return s.planRefresh(text, node.RefreshMatViewStmt)
 	case *pg.Node_CopyStmt:
 		// Reached only until planStatement has a case for each of these.
 		return s.planCode("the statement", s.reachOf(text, stmt))

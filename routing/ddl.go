@@ -39,6 +39,8 @@ type DDLPlan struct {
 	MustBeEmpty []Emptiness
 	// Fill is set if the statement makes a relation from a query.
 	Fill *Fill
+	// Refill is set if a materialized view needs rows from several nodes.
+	Refill *Refill
 	// Placing is what the statement says about placement, if anything.
 	Placing *Placing
 }

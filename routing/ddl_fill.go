@@ -74,7 +74,7 @@ func (s *Scope) planCreateAs(text *Text, stmt *pg.CreateTableAsStmt) (*Plan, err
 		plan.Effects |= reach.Effects
 		return plan, nil
 	case stmt.Objtype == pg.ObjectType_OBJECT_MATVIEW:
-		return plan, s.planMaterializedView(text, plan.DDL, name, stmt, reach)
+		return plan, s.planMaterializedView(text, plan, name, stmt, reach)
 	}
 
 	fill := &Fill{Table: name, Temporary: name.Schema == temporarySchema, stmt: stmt}
@@ -114,39 +114,3 @@ func (s *Scope) insertInto(table catalog.Name, query *pg.SelectStmt) (string, er
 	return deparseExactly(&pg.Node{Node: &pg.Node_InsertStmt{InsertStmt: insert}})
 }
 
-func (s *Scope) planMaterializedView(text *Text, plan *DDLPlan, name catalog.Name, stmt *pg.CreateTableAsStmt, reach catalog.Reach) (err error) {
-	if stmt.Into.SkipData {
-		return nil
-	}
-	if !s.isAllAtHome(reach) {
-		return errMaterializedShare(name)
-	}
-	// The definition is stored, so the others get the client's own words.
-	l := text.lexer()
-	query := l
-	for ; l.peek().kind != endToken; l.next() {
-		if ahead := l; ahead.take("with", "data") && ahead.peek().kind == endToken {
-			query.src = l.src[:l.pos]
-		}
-	}
-	plan.OthersSQL = string(query.src) + " WITH NO DATA"
-	return nil
-}
-
-func errMaterializedShare(name catalog.Name) error {
-	return pgerr.Refuse(fmt.Sprintf("the materialized view %s would hold only the home node's share of its tables", name),
-		"Use CREATE TABLE AS, and refresh it with TRUNCATE and INSERT ... SELECT.")
-}
-
-func (s *Scope) planRefresh(stmt *pg.RefreshMatViewStmt) (*Plan, error) {
-	plan := s.atHome(Local)
-	plan.Effects = catalog.Writes
-	if stmt.Concurrent {
-		plan.Effects |= catalog.UsesTemporary
-	}
-	view := s.relation(stmt.Relation.Schemaname, stmt.Relation.Relname)
-	if view != nil && view.Kind == catalog.MaterializedView && !stmt.SkipData && !s.isAllAtHome(s.resolve(sqlMentions(view.Definition))) {
-		return nil, errMaterializedShare(view.Name)
-	}
-	return plan, nil
-}

@@ -1,4 +1,4 @@
--- What a session asks around a DDL statement. All run with the client's rights.
+-- What a session asks around a DDL statement.
 
 -- A relation with its partitions and inheritance children.
 CREATE OR REPLACE FUNCTION pgshard.family(relation regclass) RETURNS SETOF regclass
@@ -33,3 +33,18 @@ $$;
 CREATE OR REPLACE FUNCTION pgshard.index_is_valid(index regclass, relation regclass) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$ SELECT indisvalid FROM pg_index WHERE indexrelid = index AND indrelid = relation $$;
+
+-- Postgres has no statement that puts given rows into a materialized view, so
+-- for the length of one INSERT the view is marked as a table. It must just have
+-- been emptied, into the file args.file, so that a request works only once.
+CREATE OR REPLACE FUNCTION pgshard.open_view(args jsonb) RETURNS json
+LANGUAGE sql
+AS $$
+    UPDATE pg_class SET relkind = 'r', relispopulated = true
+    WHERE oid = (args ->> 'view')::oid AND relfilenode = (args ->> 'file')::oid AND relkind = 'm' AND NOT relispopulated
+    RETURNING NULL::json
+$$;
+
+CREATE OR REPLACE FUNCTION pgshard.close_view(args jsonb) RETURNS json
+LANGUAGE sql
+AS $$ UPDATE pg_class SET relkind = 'm' WHERE oid = (args ->> 'view')::oid RETURNING NULL::json $$;
