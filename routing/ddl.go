@@ -3,7 +3,6 @@ package routing
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 
@@ -136,83 +135,6 @@ func isAboutLargeObject(l lexer) bool {
 	return l.take("large", "object")
 }
 
-func (s *Scope) temporaryPlan(noTransaction bool) *Plan {
-	plan := s.atHome(Local)
-	plan.Effects, plan.NoTransaction = temporaryDDL, noTransaction
-	return plan
-}
-
-// isTemporaryDDL reports whether a statement concerns the client's temporary
-// objects, which only the home node has.
-func (s *Scope) isTemporaryDDL(text *Text, stmt *pg.Node) (bool, error) {
-	if created := createdRelation(stmt); created != nil && (s.isTemporaryTarget(created) || stmt.GetViewStmt() == nil) {
-		return s.isTemporaryTarget(created), nil
-	}
-	var temporary, permanent int
-	names := namedRelations(stmt)
-	for _, name := range names {
-		if relation := s.relation(name.Schema, name.Name); relation != nil && relation.Temporary {
-			temporary++
-		} else if relation != nil {
-			permanent++
-		}
-	}
-	takesList := stmt.GetDropStmt() != nil || stmt.GetTruncateStmt() != nil || stmt.GetLockStmt() != nil ||
-		stmt.GetVacuumStmt() != nil || stmt.GetGrantStmt() != nil
-	if takesList && temporary > 0 && permanent > 0 {
-		return false, pgerr.Refuse("temporary tables exist on the home node only, so they cannot share this statement with other tables",
-			"Name the temporary tables in a statement of their own.")
-	}
-	return temporary > 0 || namesTemporarySchema(text.lexer()), nil
-}
-
-func (s *Scope) isTemporaryTarget(created *pg.RangeVar) bool {
-	return created.Relpersistence == "t" || isTemporarySchema(s.creationSchema(created.Schemaname))
-}
-
-func namesTemporarySchema(l lexer) bool {
-	for tok := l.next(); tok.kind != endToken; tok = l.next() {
-		if name, ok := l.dottedName(tok); ok && isTemporarySchema(name.Schema) {
-			return true
-		}
-	}
-	return false
-}
-
-// createdRelation returns the table, view or sequence that a statement makes, or nil.
-func createdRelation(stmt *pg.Node) *pg.RangeVar {
-	switch stmt := stmt.Node.(type) {
-	case *pg.Node_CreateStmt:
-		return stmt.CreateStmt.Relation
-	case *pg.Node_ViewStmt:
-		return stmt.ViewStmt.View
-	case *pg.Node_CreateSeqStmt:
-		return stmt.CreateSeqStmt.Sequence
-	}
-	return nil
-}
-
-// namedRelations returns the relations that a statement names.
-func namedRelations(stmt *pg.Node) (names []catalog.Name) {
-	for _, relation := range find[*pg.RangeVar](stmt) {
-		names = append(names, writtenName(relation))
-	}
-	objectType, objects := stmt.GetDropStmt().GetRemoveType(), stmt.GetDropStmt().GetObjects()
-	if comment := stmt.GetCommentStmt(); comment != nil {
-		objectType, objects = comment.Objtype, []*pg.Node{comment.Object}
-	}
-	for _, object := range objects {
-		switch parts := object.GetList().GetItems(); objectType {
-		case pg.ObjectType_OBJECT_TABLE, pg.ObjectType_OBJECT_VIEW, pg.ObjectType_OBJECT_INDEX, pg.ObjectType_OBJECT_SEQUENCE:
-			names = append(names, dottedName(parts))
-		case pg.ObjectType_OBJECT_COLUMN, pg.ObjectType_OBJECT_TRIGGER, pg.ObjectType_OBJECT_POLICY,
-			pg.ObjectType_OBJECT_RULE, pg.ObjectType_OBJECT_TABCONSTRAINT:
-			names = append(names, dottedName(parts[:max(len(parts)-1, 0)]))
-		}
-	}
-	return names
-}
-
 // confine runs a statement that leaves the schema alone on the home node and
 // wherever the tables have rows.
 func (s *Scope) confine(plan *Plan, tables []catalog.Name) {
@@ -268,69 +190,4 @@ func (s *Scope) planIndex(plan *Plan, stmt *pg.IndexStmt) error {
 		}
 	}
 	return table.CheckUnique(stmt.Idxname, columns)
-}
-
-// planMigration plans code that may run DDL. Each node runs it, which is right
-// only if all take the same path through it: it may read no table but the catalogs.
-func (s *Scope) planMigration(text *Text, what string, reach catalog.Reach) (*Plan, error) {
-	text.pinAll()
-	refuse := func(reason string) (*Plan, error) {
-		return nil, pgerr.Refuse(fmt.Sprintf("%s changes the schema, so every node must run it, but it also %s", what, reason),
-			"Send the DDL in statements of its own.")
-	}
-	const uneven = catalog.Opaque | catalog.NextValue | catalog.Notifies | catalog.SessionState | catalog.UsesTemporary
-	tables := slices.DeleteFunc(slices.Concat(reach.Reads, reach.Writes), isCatalog)
-	switch several := s.Snapshot.Members.Len() > 1; {
-	case reach.Effects.Any(catalog.Commits):
-		return refuse("commits")
-	case several && len(tables) > 0:
-		return refuse("reaches the rows of " + tables[0].String())
-	case several && reach.Effects.Any(uneven):
-		return refuse("runs dynamic SQL, draws from a sequence, notifies or keeps state in its session")
-	}
-	plan := s.everywhere(text)
-	plan.Effects |= reach.Effects
-	plan.Settings, plan.DDL.NoRetry = namedSettings(reach), true
-	return plan, nil
-}
-
-func isCatalog(name catalog.Name) bool {
-	return name.Schema == systemSchema || name.Schema == "information_schema"
-}
-
-// dataConditions are the errors that a node may or may not raise, by the rows it holds.
-var dataConditions = []string{
-	"others", "sqlstate", "lock_not_available", "data_exception", "integrity_constraint_violation", "unique_violation", "check_violation",
-	"not_null_violation", "foreign_key_violation", "exclusion_violation", "invalid_text_representation",
-}
-
-func (s *Scope) planMigratingBlock(text *Text, block *body, reach catalog.Reach) (*Plan, error) {
-	plan, err := s.planMigration(text, "the DO block", reach)
-	if err != nil || s.Snapshot.Members.Len() == 1 {
-		return plan, err
-	}
-	catchesData := slices.ContainsFunc(block.conditions, func(word string) bool { return slices.Contains(dataConditions, word) })
-	plan.DDL.NoRetry = catchesData || reach.Effects.Any(catalog.UserCode)
-	for _, l := range block.ddl {
-		target, _ := ddlTarget(l)
-		table := s.relation(target.Schema, target.Name)
-		if table == nil || table.Placement.Nodes&^s.Snapshot.Home.Set() == 0 && !catchesData {
-			continue
-		}
-		if catchesData && validatesRows(l) {
-			return nil, pgerr.Refuse(
-				fmt.Sprintf("the DO block could change %s on some nodes and swallow the error of others", table.Name),
-				"Catch only duplicate_object and the like, or send the DDL as a statement of its own.")
-		}
-		plan.DDL.MustBeEmpty = append(plan.DDL.MustBeEmpty, s.unseenValues(table, l)...)
-	}
-	plan.DDL.Passwords, err = block.passwords(text)
-	return plan, err
-}
-
-// validatesRows reports whether a statement could fail on a table's rows.
-func validatesRows(l lexer) bool {
-	words := strings.Join(l.keywords(), " ") + " "
-	return slices.ContainsFunc([]string{" unique ", " primary key ", " check ", " references ", " not null ", " type ", " validate ", " exclude "},
-		func(phrase string) bool { return strings.Contains(words, phrase) })
 }

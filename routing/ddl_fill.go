@@ -113,4 +113,3 @@ func (s *Scope) insertInto(table catalog.Name, query *pg.SelectStmt) (string, er
 	insert.WithClause, query.WithClause = query.WithClause, nil
 	return deparseExactly(&pg.Node{Node: &pg.Node_InsertStmt{InsertStmt: insert}})
 }
-

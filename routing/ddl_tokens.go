@@ -6,9 +6,6 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
-// temporaryDDL is the effects of making, changing or dropping a temporary object.
-const temporaryDDL = catalog.SessionState | catalog.UsesTemporary | catalog.ChangesSchema | catalog.HomeOnly | catalog.Writes
-
 // ddlCommands are the first words of the statements that change schema or rights.
 var ddlCommands = []string{"create", "alter", "drop", "comment", "grant", "revoke", "reassign", "security", "import"}
 
