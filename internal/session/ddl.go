@@ -45,6 +45,9 @@ func (s *Session) runDDL(x *execution) error {
 	if plan.Fill != nil && plan.Fill.Insert != "" {
 		return s.fill(x, plan.Fill)
 	}
+	if plan.Refill != nil {
+		return s.refill(plan.Refill)
+	}
 	return run.answer()
 }
 
@@ -121,19 +124,4 @@ func (s *Session) checkEmpty(checks []routing.Emptiness) error {
 // relationSQL returns a regclass value, which is NULL if there is no such relation.
 func relationSQL(name catalog.Name) string {
 	return "pg_catalog.to_regclass(" + sqltext.Literal(name.SQL()) + ")"
-}
-
-// fill inserts the rows of CREATE TABLE AS, and answers with their count.
-func (s *Session) fill(x *execution, fill *routing.Fill) error {
-	var tag string
-	err := s.runInner(fill.Insert, x.args.Types, x.binding, func(frame pgwire.Frame) error {
-		if frame.Type() == pgwire.MsgCommandComplete {
-			tag = string(pgwire.Tag(frame))
-		}
-		return nil
-	})
-	if err != nil {
-		return withoutPosition(err)
-	}
-	return s.complete("SELECT" + tag[len("INSERT 0"):])
 }
