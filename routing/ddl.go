@@ -15,8 +15,8 @@ import (
 type DDLPlan struct {
 	// Nodes run the statement; the home node is one of them.
 	Nodes catalog.NodeSet
-	// SQL is the client's statement, without what only pgshard understands and
-	// with every token at its offset. It is empty if the nodes have nothing to run.
+	// SQL is the client's statement, without what only pgshard understands. It
+	// is empty if the nodes have nothing to run.
 	SQL string
 	// OthersSQL, if set, is what the nodes other than the home node run instead.
 	OthersSQL string
@@ -145,7 +145,7 @@ func (s *Scope) confine(plan *Plan, tables []catalog.Name) {
 }
 
 func (s *Scope) planLock(plan *Plan, stmt *pg.LockStmt) {
-	plan.Effects, plan.DDL.NeedsBlock = catalog.Locks, true
+	plan.Effects, plan.NoSnapshot, plan.DDL.NeedsBlock = catalog.Locks, true, true
 	s.confine(plan, s.reachOf(nil, stmt).Reads)
 }
 

@@ -33,27 +33,9 @@ type Direct struct {
 	SQL  string
 }
 
-func (p *placementParser) executeDirect() (*Plan, error) {
-	p.take("node")
-	enclosed := p.take("(")
-	name := p.placeName()
-	if enclosed {
-		p.expect(")")
-	}
-	tok := p.next()
-	sql, ok := p.stringValue(tok)
-	if !ok {
-		p.unexpected(tok)
-	}
-	if p.expectEnd(); p.err != nil {
-		return nil, p.err
-	}
-	return p.scope.planDirect(name, sql)
-}
-
 func (s *Scope) planDirect(name, sql string) (*Plan, error) {
 	node := slices.IndexFunc(s.Snapshot.Nodes, func(node catalog.Node) bool { return node.Name == name })
-	if node < 0 || name == "" {
+	if node < 0 {
 		return nil, pgerr.New(pgerr.UndefinedObject, fmt.Sprintf("there is no node %q", name), "SELECT * FROM pgshard.nodes lists the nodes.")
 	}
 	var query Text

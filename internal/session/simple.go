@@ -78,6 +78,7 @@ func (s *Session) checkSyntax(script []byte) error {
 	if err := s.refresh(); err != nil {
 		return err
 	}
+	script = routing.WithoutPlacement(script, s.settings.backslashQuotes)
 	err := s.aside(func(b *branch) error {
 		if b.begun {
 			b.conn.Hidden("SAVEPOINT pgshard_syntax")
