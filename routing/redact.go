@@ -1,25 +1,26 @@
 package routing
 
-import "strings"
+import (
+	"regexp"
+	"strings"
+)
 
-// Redacted returns about limit bytes of the statement, for logs: each literal is
-// a question mark, and comments and runs of white space are one space.
+var (
+	shapeLiteral = regexp.MustCompile(`\x00[\x01-\x1f]`)
+	// shapeNoise is a Shape's other marks, and a string that was never closed.
+	shapeNoise = regexp.MustCompile(`(?s)\x00.?|(?:'|\B\$\D).*`)
+	tighten    = strings.NewReplacer(" . ", ".", " :: ", "::", "( ", "(", " )", ")", " ,", ",")
+)
+
+// Redacted returns up to limit bytes of the statement's shape, for people to
+// read: each literal is a question mark. It does not touch the scanned text,
+// which may be gone by the time a statement ends.
 func (t *Text) Redacted(limit int) string {
-	var out strings.Builder
-	l, end := t.lexer(), 0
-	for tok := l.next(); tok.kind != endToken; tok = l.next() {
-		if out.Len() >= limit {
-			return out.String() + " …"
-		}
-		if tok.start > end {
-			out.WriteByte(' ')
-		}
-		if text := l.text(tok); tok.kind == stringToken || tok.kind == bitsToken || tok.kind == numberToken || tok.kind == badToken {
-			out.WriteByte('?')
-		} else {
-			out.Write(text[:min(len(text), limit)])
-		}
-		end = tok.end
+	text := string(t.Shape[:min(len(t.Shape), limit)])
+	text = shapeNoise.ReplaceAllString(shapeLiteral.ReplaceAllString(text, "? "), "")
+	text = strings.ToValidUTF8(tighten.Replace(strings.TrimSpace(text)), "")
+	if len(t.Shape) > limit {
+		text += " …"
 	}
-	return out.String()
+	return text
 }

@@ -101,7 +101,9 @@ func (s *Session) execute(x *execution) error {
 		return err
 	}
 	var err error
-	if node, whole := s.oneNode(x); whole {
+	node, whole := s.oneNode(x)
+	s.noteRoute(x.plan.Kind, whole)
+	if whole {
 		err = s.relay(x, node)
 	} else if err = s.acknowledge(x); err == nil {
 		err = s.limitRows(x)

@@ -103,7 +103,7 @@ func (s *Session) start(p *portal, owes owed, limit int) error {
 		return s.acknowledge(x)
 	}
 	p.done = x.portal == nil
-	if err := s.execute(x); err != nil {
+	if err := s.executeObserved(x); err != nil {
 		return err
 	}
 	p.done = p.branch == nil && p.spool == nil

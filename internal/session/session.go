@@ -8,6 +8,7 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/caddy-pgshard/caddy-pgshard/internal/activity"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/cluster"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
@@ -73,6 +74,10 @@ type Session struct {
 	cursors   cursors
 	sequences sequences
 
+	meter *activity.Meter
+	// spread is the running statement's strategy; empty if it touches no rows.
+	spread routing.Strategy
+
 	// These are reused from one statement to the next.
 	text    routing.Text
 	current execution
@@ -89,7 +94,7 @@ type scoping struct {
 
 func newSession(srv *Server, c client) *Session {
 	s := &Session{
-		server: srv, cluster: c.cluster, pools: c.cluster.Pools(), login: c,
+		server: srv, cluster: c.cluster, pools: c.cluster.Pools(), login: c, meter: c.cluster.Activity.Meter(),
 		conn: c.conn, in: pgwire.NewReader(c.conn, clientBufferSize),
 		statements: map[string]*statement{}, portals: map[string]*portal{}, kept: map[catalog.NodeID]*pool.Conn{},
 	}
@@ -182,6 +187,7 @@ func (s *Session) fail(err error) {
 		err = earlier
 	}
 	err = s.tx.watch.Cause(err)
+	s.countRefusal(err)
 	s.abort()
 	switch {
 	case errors.Is(err, errClientGone):

@@ -44,7 +44,7 @@ func (s *Session) runText(text *routing.Text, raw []byte) error {
 	s.tag = [2]int{}
 	s.current = execution{plan: plan, sql: raw, binding: &textBinding, owed: owesFields}
 	s.current.args = routing.Args{Text: text, Env: s.env()}
-	return s.execute(&s.current)
+	return s.executeObserved(&s.current)
 }
 
 // runScript runs several statements, in one transaction unless they say otherwise.
