@@ -28,6 +28,7 @@ type analysis struct {
 	// unknown is true if some relation does not exist.
 	unknown bool
 
+	parts  [][]catalog.Column
 	blocks int
 	err    error
 }
@@ -118,6 +119,8 @@ type field struct {
 	column column
 	// definition is the table column whose values these are, if there is one.
 	definition *catalog.Column
+	// merged marks the column of a USING, whose type may be wider than column's.
+	merged bool
 }
 
 // column is one of an item's own columns. The zero value is no column.
@@ -140,8 +143,13 @@ type binding struct {
 // analyze binds a SELECT, INSERT, UPDATE, DELETE or MERGE. The locations in
 // stmt are offsets in text, or negative.
 func (s *Scope) analyze(text *Text, stmt *pg.Node) (*analysis, error) {
+	return s.analyzeWith(text, stmt, nil)
+}
+
+// analyzeWith is analyze for a tree that unpacks parts with the given columns.
+func (s *Scope) analyzeWith(text *Text, stmt *pg.Node, parts [][]catalog.Column) (*analysis, error) {
 	a := &analysis{
-		scope: s, text: text,
+		scope: s, text: text, parts: parts,
 		callAt:   map[proto.Message]*call{},
 		bindings: map[*pg.ColumnRef]binding{},
 		sublinks: map[*pg.SubLink]*block{},
@@ -225,7 +233,7 @@ func (item *fromItem) outerJoin() *fromItem {
 
 // addField gives the item one more column of its own.
 func (item *fromItem) addField(name string, definition *catalog.Column) {
-	item.fields = append(item.fields, field{name, column{item, len(item.fields)}, definition})
+	item.fields = append(item.fields, field{name: name, column: column{item, len(item.fields)}, definition: definition})
 	item.uses = append(item.uses, 0)
 }
 

@@ -156,13 +156,15 @@ func (item *fromItem) merge(name string) {
 	right.column.use()
 	item.using = append(item.using, [2]column{left.column, right.column})
 	item.addField(name, nil)
-	switch merged := &item.fields[len(item.fields)-1]; {
+	merged := &item.fields[len(item.fields)-1]
+	switch {
 	case !sameFamily(left.definition, right.definition), item.join.Jointype == pg.JoinType_JOIN_FULL:
 	case item.join.Jointype == pg.JoinType_JOIN_RIGHT:
 		*merged = right
 	default:
 		*merged = left
 	}
+	merged.merged = true
 }
 
 // takeColumnsOf makes the item a subquery.

@@ -53,6 +53,7 @@ func (a *analysis) bindSelect(b *block, stmt *pg.SelectStmt, outer *namespace) {
 		a.bindExpressions(names, stmt.WhereClause, stmt.HavingClause)
 		a.bindExpressions(names, stmt.WindowClause...)
 		a.bindGrouping(stmt.GroupClause, names)
+		a.describePart(b)
 		for _, clause := range stmt.LockingClause {
 			b.applyLock(clause.GetLockingClause())
 		}
@@ -63,6 +64,15 @@ func (a *analysis) bindSelect(b *block, stmt *pg.SelectStmt, outer *namespace) {
 		}
 	}
 	a.bindExpressions(names, stmt.LimitCount, stmt.LimitOffset)
+}
+
+// describePart gives types to the columns of a block that unpacks a part.
+func (a *analysis) describePart(b *block) {
+	if part := b.part(); part >= 0 && part < len(a.parts) {
+		for i := range min(len(b.outputs), len(a.parts[part])) {
+			b.result.fields[i].definition = &a.parts[part][i]
+		}
+	}
 }
 
 // bindWith returns the block's namespace, which so far holds its CTEs.

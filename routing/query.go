@@ -24,8 +24,7 @@ func (s *Scope) planQuery(text *Text, stmt *pg.Node) (*Plan, error) {
 		plan.Kind = Write
 	}
 	// System views show the state of the backend that reads them.
-	system := func(table *fromItem) bool { return table.relation.Name.Schema == systemSchema }
-	plan.Repeatable = plan.Effects&^harmlessEffects == 0 && !a.unknown && !slices.ContainsFunc(a.tables, system)
+	plan.Repeatable = plan.Effects&^harmlessEffects == 0 && !a.unknown && !slices.ContainsFunc(a.tables, isSystemTable)
 	return plan, nil
 }
 
@@ -34,6 +33,9 @@ type query struct {
 	scope   *Scope
 	text    *Text
 	clocked func() (template, error)
+
+	mu    sync.Mutex
+	reads map[readKey]*ReadPlan
 }
 
 func newQuery(s *Scope, text *Text) *query {

@@ -249,8 +249,7 @@ func (a *analysis) joinDrivers(join *fromItem) [][]*fromItem {
 // could come out differently on each node of a spread. It returns b itself for
 // a volatile function in its FROM, and nil if there is nothing of the kind.
 func (a *analysis) unsteady(b *block, s *spread) *block {
-	drives := slices.ContainsFunc(s.drivers, func(driver *fromItem) bool { return b.contains(driver.block) })
-	if !drives && !b.correlated && (a.callsVolatile(b) || a.picksRows(b)) {
+	if !s.drivenFrom(b) && !b.correlated && (a.callsVolatile(b) || a.picksRows(b)) {
 		return b
 	}
 	for _, item := range b.items {
