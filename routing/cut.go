@@ -21,7 +21,7 @@ func (p *readPlanner) cutWhole(b *block, nodes catalog.NodeSet) (bool, error) {
 	tables := p.tablesIn(b)
 	step := &Step{What: "a subquery", ReadsTables: len(tables) > 0, anyOf: nodes}
 	if step.ReadsTables {
-		step.What += " over " + tableNames(tables)
+		step.What += " over " + listTables(tables)
 	}
 	columns, err := p.describe(b.stmt)
 	if err != nil {

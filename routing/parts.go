@@ -73,7 +73,7 @@ func (p *readPlanner) render(step *Step, stmt *pg.SelectStmt) (err error) {
 
 // spreadStep returns a step that runs on the nodes of s.
 func (p *readPlanner) spreadStep(what string, b *block, s *spread) *Step {
-	step := &Step{What: what + " of " + tableNames(p.tablesIn(b)), ReadsTables: true, rule: p.a.nodeRule(s.drivers)}
+	step := &Step{What: what + " of " + listTables(p.tablesIn(b)), ReadsTables: true, rule: p.a.nodeRule(s.drivers)}
 	for _, rows := range p.inputsIn(b) {
 		if input := s.splitInput(rows); input.Key != nil {
 			step.Inputs = append(step.Inputs, input)
@@ -107,7 +107,7 @@ func (s *spread) splitInput(rows *block) Input {
 	return input
 }
 
-func tableNames(tables []*fromItem) string {
+func listTables(tables []*fromItem) string {
 	var names []string
 	for _, table := range tables {
 		if name := table.relation.Name.Name; !slices.Contains(names, name) {
