@@ -17,10 +17,8 @@ import (
 
 const (
 	// statusTimeout bounds each wait for the nodes, so that one that hangs hides nothing else.
-	statusTimeout = 3 * time.Second
-	// countedBytes is the size up to which a table's rows are counted rather than estimated.
-	countedBytes = 1 << 20
-	statusShapes = 10
+	statusTimeout = 5 * time.Second
+	statusShapes  = 10
 )
 
 // Status is what an operator sees of a cluster, through one proxy.
@@ -171,18 +169,16 @@ func (c *Cluster) tableStatus(ctx context.Context, v *view) (tables []TableStatu
 		}
 	}
 
-	families := map[*relationRow][]*relationRow{}
-	for _, table := range v.home().tables() {
-		root := v.home().root(table)
-		families[root] = append(families[root], table)
-	}
 	tables = []TableStatus{}
-	for root, family := range families {
-		p := &v.relations[root.OID].Placement
-		status := TableStatus{Name: root.name().String(), Policy: p.Policy, Key: p.KeyNames(), Shares: []Share{}}
+	for _, table := range v.home().tables() {
+		if !table.isRoot() {
+			continue
+		}
+		p := &v.relations[table.OID].Placement
+		status := TableStatus{Name: table.name().String(), Policy: p.Policy, Key: p.KeyNames(), Shares: []Share{}}
 		for i, m := range members {
-			if p.Nodes.Has(m.ID) && sizes[i] != nil {
-				status.Shares = append(status.Shares, sumShares(m.Name, family, sizes[i]))
+			if share, measured := sizes[i][table.name()]; measured && p.Nodes.Has(m.ID) {
+				status.Shares = append(status.Shares, share)
 			}
 		}
 		tables = append(tables, status)
@@ -191,47 +187,16 @@ func (c *Cluster) tableStatus(ctx context.Context, v *view) (tables []TableStatu
 	return tables, faults
 }
 
-func sumShares(node string, tables []*relationRow, sizes map[catalog.Name]Share) Share {
-	sum := Share{Node: node}
-	for _, table := range tables {
-		sum.Rows += sizes[table.name()].Rows
-		sum.Bytes += sizes[table.name()].Bytes
-	}
-	return sum
-}
+const sizesQuery = `SELECT schema_name, table_name, rows, bytes
+FROM json_to_recordset(pgshard.measure()) AS (schema_name text, table_name text, rows bigint, bytes bigint)`
 
-const sizesQuery = `
-SELECT nspname, relname, greatest(reltuples::bigint, pg_stat_get_live_tuples(c.oid)),
-       coalesce(pg_total_relation_size(c.oid), 0), coalesce(pg_relation_size(c.oid), 0)
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE relkind = 'r' AND relpersistence <> 't' AND nspname NOT IN ('pg_catalog', 'information_schema', 'pgshard')`
-
-// tableSizes counts the rows of small tables, whose statistics are often missing.
 func (n *node) tableSizes(ctx context.Context) (map[catalog.Name]Share, error) {
 	sizes := map[catalog.Name]Share{}
-	var small []catalog.Name
-	var name catalog.Name
-	var share Share
-	var heapBytes int64
+	name, share := catalog.Name{}, Share{Node: n.name}
 	rows, _ := n.service.Query(ctx, sizesQuery)
-	_, err := pgx.ForEachRow(rows, []any{&name.Schema, &name.Name, &share.Rows, &share.Bytes, &heapBytes}, func() error {
-		if heapBytes == 0 {
-			share.Rows = 0
-		} else if heapBytes <= countedBytes {
-			small = append(small, name)
-		}
+	_, err := pgx.ForEachRow(rows, []any{&name.Schema, &name.Name, &share.Rows, &share.Bytes}, func() error {
 		sizes[name] = share
 		return nil
 	})
-	if err != nil {
-		return nil, n.blame(err)
-	}
-	for _, name := range small {
-		share := sizes[name]
-		// The estimate stands for a table that is dropped meanwhile, or when time runs out.
-		if n.service.QueryRow(ctx, "SELECT count(*) FROM ONLY "+name.SQL(), pgx.QueryExecModeExec).Scan(&share.Rows) == nil {
-			sizes[name] = share
-		}
-	}
-	return sizes, nil
+	return sizes, n.blame(err)
 }
