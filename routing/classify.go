@@ -19,6 +19,9 @@ func (s *Scope) build(text *Text) (*Plan, error) {
 
 // planStandard plans a statement in Postgres's own syntax.
 func (s *Scope) planStandard(text *Text) (*Plan, error) {
+	if plan, err := s.planLongInsert(text); plan != nil || err != nil {
+		return plan, err
+	}
 	stmt, err := text.parse()
 	if err != nil {
 		return s.planUnparsed(text, err)

@@ -43,6 +43,7 @@ func (s *Scope) planCode(what string, reach catalog.Reach) (*Plan, error) {
 func localPlan(reach catalog.Reach) *Plan {
 	plan := &Plan{Kind: Local, Effects: reach.Effects | catalog.UserCode, Settings: withOpaqueSettings(namedSettings(reach), reach)}
 	plan.NoTransaction = reach.Effects.Any(catalog.Commits)
+	plan.Sequences.add(reach)
 	if reach.Effects.Any(catalog.Opaque) {
 		plan.Effects |= catalog.Writes | catalog.ChangesSettings | catalog.SessionState
 	}

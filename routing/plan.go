@@ -12,7 +12,8 @@ type Plan struct {
 	Kind    Kind
 	Effects catalog.Effects
 	// Settings lists the settings that the statement may change.
-	Settings []SettingChange
+	Settings  []SettingChange
+	Sequences SequenceUse
 	// NoTransaction marks statements that must not be put inside a transaction
 	// block that the client did not ask for, such as VACUUM.
 	NoTransaction bool

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"crypto/rand"
 	"slices"
 	"sync"
 
@@ -20,6 +21,7 @@ func (s *Scope) planQuery(text *Text, stmt *pg.Node) (*Plan, error) {
 		return nil, err
 	}
 	plan := &Plan{Kind: Read, Effects: s.reachOf(text, stmt).Effects, route: a.route(), query: newQuery(s, text)}
+	plan.Sequences = a.sequenceUse()
 	if len(a.targets) > 0 {
 		plan.Kind = Write
 	}
@@ -36,11 +38,17 @@ type query struct {
 
 	mu    sync.Mutex
 	reads map[readKey]*ReadPlan
+	id    func() string
+	write func() (*writeShape, error)
+	// abridged is true if text has only some rows of a long INSERT.
+	abridged bool
 }
 
 func newQuery(s *Scope, text *Text) *query {
 	q := &query{scope: s, text: text}
 	q.clocked = sync.OnceValues(q.clockTemplate)
+	q.id = sync.OnceValue(rand.Text)
+	q.write = sync.OnceValues(q.writeShape)
 	return q
 }
 

@@ -248,6 +248,9 @@ func cascade(key *catalog.ForeignKey, events catalog.Events) (passed catalog.Eve
 
 func (f *follower) call(s *Scope, call mentionedCall) {
 	name := call.function
+	if name.Schema == "pgshard" && builtins[name.Name] == catalog.LastValue {
+		name.Schema = systemSchema // see WithLastValues
+	}
 	functions := s.functions(name.Schema, name.Name)
 	f.run(functions)
 	if isTemporarySchema(name.Schema) {

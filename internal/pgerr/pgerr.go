@@ -21,6 +21,7 @@ const (
 	NotSupported          = "0A000"
 	UntranslatableChar    = "22P05"
 	InvalidByteSequence   = "22021"
+	CardinalityViolation  = "21000"
 	InvalidParameter      = "22023"
 	BadCopyFormat         = "22P04"
 	NotNullViolation      = "23502"

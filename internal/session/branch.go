@@ -7,6 +7,7 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
+	"github.com/caddy-pgshard/caddy-pgshard/routing"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
@@ -26,6 +27,10 @@ type branch struct {
 	unsettled []string
 	// mayKeep is true if the connection may have gained or lost session state.
 	mayKeep bool
+	// drawing is what the running statement may draw here; asked is true once the
+	// question of what it drew is queued.
+	drawing *routing.SequenceUse
+	asked   bool
 	rowOIDs
 }
 

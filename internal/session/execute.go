@@ -97,6 +97,11 @@ func (s *Session) execute(x *execution) error {
 		// The client's temporary tables must be read again before anything else runs.
 		s.begin()
 	}
+	if x.plan.Effects.Any(catalog.LastValue) {
+		if err := s.takeLastValues(x); err != nil {
+			return err
+		}
+	}
 	if err := s.prepareFor(x); err != nil {
 		return err
 	}
@@ -108,7 +113,7 @@ func (s *Session) execute(x *execution) error {
 	} else if err = s.acknowledge(x); err == nil {
 		err = s.limitRows(x)
 	}
-	if err != nil {
+	if err = s.followSequences(x, err); err != nil {
 		return err
 	}
 	if err = s.followUp(x); err == nil {
@@ -129,7 +134,7 @@ func (s *Session) oneNode(x *execution) (catalog.NodeID, bool) {
 
 // prepareFor does what must come before a statement reaches any node.
 func (s *Session) prepareFor(x *execution) error {
-	s.tx.effects = x.plan.Effects
+	s.tx.effects, s.tx.sequences = x.plan.Effects, &x.plan.Sequences
 	if len(x.plan.Settings) > 0 {
 		s.noteCustom(s.settingNames(x))
 	}
@@ -254,10 +259,12 @@ func (s *Session) runInner(sql string, types []uint32, binding *pgwire.Binding, 
 	if err := s.describeStatement(st); err != nil {
 		return err
 	}
-	outerSink, outerEffects := s.sink, s.tx.effects
+	outerSink, outerEffects, outerSequences := s.sink, s.tx.effects, s.tx.sequences
 	s.sink = sink
 	s.tx.depth++
-	defer func() { s.sink, s.tx.effects, s.tx.depth = outerSink, outerEffects, s.tx.depth-1 }()
+	defer func() {
+		s.sink, s.tx.effects, s.tx.sequences, s.tx.depth = outerSink, outerEffects, outerSequences, s.tx.depth-1
+	}()
 	x := s.bind(st, binding, owesFields)
 	return s.execute(&x)
 }

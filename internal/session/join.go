@@ -35,6 +35,9 @@ func (s *Session) join(node catalog.NodeID, role txn.BranchRole) (*branch, error
 	b.mayKeep = b.mayKeep || s.tx.effects.Any(catalog.SessionState)
 	b.quiet = false
 	s.tx.last = b
+	if node == s.snapshot.Home {
+		return b, s.useSequences(b, s.tx.sequences)
+	}
 	return b, nil
 }
 
@@ -91,6 +94,9 @@ func (s *Session) borrow(node catalog.NodeID) (*branch, error) {
 	}
 	s.canceller.add(conn)
 	conn.Define(s.custom...)
+	if conn.Drawer != s.sequences.drawer {
+		conn.Drawer = 0
+	}
 	b := s.tx.spare
 	if s.tx.spare = nil; b == nil {
 		b = new(branch)

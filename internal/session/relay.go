@@ -35,6 +35,11 @@ func (s *Session) relay(x *execution, node catalog.NodeID) error {
 	if err != nil {
 		return err
 	}
+	if node != s.snapshot.Home {
+		if err := s.useSequences(b, s.tx.sequences); err != nil {
+			return err
+		}
+	}
 	if x.plan.Kind == routing.CopyIn {
 		return s.relayCopyIn(x, b)
 	}
@@ -43,7 +48,8 @@ func (s *Session) relay(x *execution, node catalog.NodeID) error {
 		return err
 	}
 	s.pipeline.branch, s.pipeline.due = b, append(s.pipeline.due, due)
-	if x.more && x.portal == nil && x.plan.Effects&^pipelinedEffects == 0 {
+	b.askLastValues()
+	if x.more && x.portal == nil && x.plan.Effects&^(pipelinedEffects|catalog.NextValue) == 0 && b.drawing == nil {
 		return nil
 	}
 	if !x.plan.Repeatable || len(s.pipeline.due) > 1 {

@@ -72,7 +72,8 @@ type transaction struct {
 	notified              bool
 
 	// These describe the running statement.
-	effects catalog.Effects
+	effects   catalog.Effects
+	sequences *routing.SequenceUse
 	// depth counts the inner statements that are running.
 	depth int
 	// setting is true while a SET runs.

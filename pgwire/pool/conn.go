@@ -26,6 +26,8 @@ type Conn struct {
 	// Custom lists the custom settings that have ever been set here. Postgres
 	// cannot forget one: it reads as empty from then on, not as missing.
 	Custom []string
+	// Drawer stands for the borrower whose values currval and lastval give here, or is 0.
+	Drawer uint64
 
 	link *pgwire.Link
 	in   *pgwire.Reader

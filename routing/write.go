@@ -1,0 +1,317 @@
+package routing
+
+import (
+	"fmt"
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v5"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+// WritePlan says how to run a write that no one node can run as it stands.
+// One of the fields after Tag is set.
+type WritePlan struct {
+	// Route names the nodes that may be written.
+	Route Route
+	// Tag is the command tag without its count.
+	Tag string
+
+	// Each is set if each node runs the client's text on its own share.
+	Each   *Delivery
+	Values *Values
+	Select *InsertSelect
+	Change *Change
+	Chain  *Chain
+}
+
+// Delivery is one write, divided among its nodes.
+type Delivery struct {
+	Target *Target
+	Nodes  catalog.NodeSet
+	// Command returns one node's part.
+	Command func(catalog.NodeID) Command
+	// Owners has the node of each new row, in the order given, if they are divided.
+	Owners []catalog.NodeID
+	// Ordinal, unless empty, is an output for RETURNING: the row's place among its node's, from 1.
+	Ordinal string
+	// Rows counts the existing rows that were picked for it.
+	Rows int
+	// Locks is true if it may wait for rows that another write has locked, and Deletes if it deletes.
+	Locks, Deletes bool
+}
+
+// includeOne keeps a write of no rows on some node, which checks the client's
+// rights and fires statement triggers. Each copy of a table fires its own.
+func (d *Delivery) includeOne() {
+	if nodes := d.Target.Table.Placement.Nodes; d.Target.Copied() {
+		d.Nodes = nodes
+	} else if d.Nodes == 0 {
+		d.Nodes = nodes.First().Set()
+	}
+}
+
+// writeShape is what the writes of one shape have in common.
+type writeShape struct {
+	route Route
+	tag   string
+	// rule finds the nodes of the rows that the statement changes, if its keys say.
+	rule       nodeRule
+	assignsKey bool
+	// each and values are set for the two kinds that need no parse for each execution.
+	each   *Delivery
+	values *valuesShape
+}
+
+// Write plans a statement of that kind for several nodes. It calls clock only
+// if the statement itself names the time.
+func (p *Plan) Write(args *Args, clock func() (Clock, error)) (*WritePlan, error) {
+	shape, err := p.query.write()
+	if err != nil {
+		return nil, err
+	}
+	text, err := p.textAtClock(args.Text, clock)
+	if err != nil {
+		return nil, err
+	}
+	plan := &WritePlan{Route: shape.route, Tag: shape.tag}
+	if shape.rule != nil {
+		plan.Route.Nodes = shape.rule.nodes(args)
+	}
+	switch {
+	case shape.each != nil:
+		each, command := *shape.each, splitReturning(text)
+		command.Steady = text == args.Text
+		each.Nodes, each.Command, plan.Each = plan.Route.Nodes, func(catalog.NodeID) Command { return command }, &each
+	case shape.values != nil:
+		plan.Values = &Values{valuesShape: shape.values, text: scanInsert(text), args: args}
+	default:
+		return plan, p.query.scope.planRewrite(plan, text, shape.assignsKey)
+	}
+	return plan, nil
+}
+
+// ShapeID is equal only for the plans of statements that Postgres describes
+// alike, unless a literal is not valid for its type.
+func (p *Plan) ShapeID() string { return p.query.id() }
+
+// Abridged returns the statement that was planned in the place of a long INSERT, or nil.
+func (p *Plan) Abridged() []byte {
+	if !p.query.abridged {
+		return nil
+	}
+	return p.query.text.SQL
+}
+
+// Explain returns the plan's route, with as few nodes as can be told without running anything.
+// It returns the refusal that the statement is sure to meet.
+func (plan *WritePlan) Explain() (Route, error) {
+	route := plan.Route
+	var err error
+	switch {
+	case plan.Each != nil:
+		err = plan.Each.Target.Admits(route.Nodes)
+	case plan.Values != nil:
+		route.Nodes = plan.Values.nodes()
+		err = plan.Values.Target.Admits(0)
+	case plan.Change != nil:
+		err = plan.Change.Target.Admits(0)
+	}
+	if route.Strategy == Scatter && route.Nodes.Len() == 1 {
+		route.Strategy = Single
+	}
+	return route, err
+}
+
+func (p *Plan) textAtClock(text *Text, clock func() (Clock, error)) (*Text, error) {
+	if !p.Effects.Any(catalog.Clock) {
+		return text, nil
+	}
+	if template, err := p.query.clocked(); template == nil {
+		return text, err
+	}
+	now, err := clock()
+	if err != nil {
+		return nil, err
+	}
+	source := text
+	if p.query.abridged {
+		source = p.query.text
+	}
+	sql, err := p.AtClock(source, now)
+	var pinned Text
+	if pinned.Scan([]byte(sql), text.backslashQuotes); err == nil && p.query.abridged {
+		return scanInsert(&pinned).withRowsOf(scanInsert(text)), nil
+	}
+	return &pinned, err
+}
+
+func (q *query) writeShape() (*writeShape, error) {
+	s := q.scope
+	stmt, err := q.text.parse()
+	if err != nil {
+		return nil, err
+	}
+	a, err := s.analyze(q.text, stmt)
+	if err != nil {
+		return nil, err
+	}
+	var shape *writeShape
+	if len(a.targets) > 1 || a.targets[0].block != a.root {
+		shape = a.chainShape()
+	} else if shape, err = q.loneWriteShape(a, stmt); err != nil {
+		return nil, err
+	}
+	if s.Config.Strict && shape.route.Strategy == Gather {
+		return nil, pgerr.Refuse("routing is strict, and "+shape.route.Reason,
+			"Join on the key of colocated tables, or name one key; or take `strict` out of the routing block.")
+	}
+	shape.tag = commandTag(stmt)
+	return shape, nil
+}
+
+func commandTag(stmt *pg.Node) string {
+	switch stmt.Node.(type) {
+	case *pg.Node_InsertStmt:
+		return "INSERT 0"
+	case *pg.Node_UpdateStmt:
+		return "UPDATE"
+	case *pg.Node_DeleteStmt:
+		return "DELETE"
+	case *pg.Node_MergeStmt:
+		return "MERGE"
+	}
+	return "SELECT"
+}
+
+func (a *analysis) chainShape() *writeShape {
+	route := Route{Strategy: Scatter, Reason: "its WITH queries write one after another, and pass their rows through the proxy"}
+	for _, table := range a.tables {
+		if route.Nodes |= a.scope.nodesOf(table.relation); !hasCopies(table.relation) {
+			route.Strategy = Gather
+		}
+	}
+	return &writeShape{route: route}
+}
+
+func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) {
+	s, written := q.scope, a.targets[0]
+	t, err := s.target(writtenRelation(stmt))
+	if err != nil {
+		return nil, err
+	}
+	s.addCode(t, written.events)
+	rule, spreads := a.spreadWrite()
+	shape := &writeShape{route: a.rewriteRoute(t, spreads), assignsKey: written.assignsKey()}
+	inPlace := func(c *catalog.Column) bool { return c.Generated || s.evaluatesInPlace(t.Table, c.DefaultReach) }
+	switch values := scanInsert(q.text); {
+	case spreads && !shape.assignsKey && all(written.defaulted(), inPlace):
+		shape.rule, shape.each = rule, &Delivery{Target: t, Locks: written.events != catalog.OnInsert || stmt.GetInsertStmt().GetOnConflictClause() != nil}
+		shape.route.Reason = "each node writes its own share of " + t.Table.Name.Name
+	case values != nil && !s.returnsSets(stmt.GetInsertStmt().SelectStmt):
+		shape.values, err = s.planValues(stmt.GetInsertStmt(), t, values.width, shape.assignsKey, q.abridged)
+	case stmt.GetInsertStmt() != nil:
+	case t.Table.Placement.Split() && (shape.assignsKey || stmt.GetMergeStmt() != nil):
+		shape.route.Strategy = Gather
+		shape.route.Reason = fmt.Sprintf("the rows to write in %s are found first, and may belong on any of its nodes", t.Table.Name.Name)
+	case t.Table.Placement.Split():
+		shape.rule = a.nodeRule([]*fromItem{written.table})
+	}
+	return shape, err
+}
+
+// rewriteRoute is the route of a write whose rows or values pass through the proxy.
+func (a *analysis) rewriteRoute(t *Target, spreads bool) Route {
+	name, nodes := t.Table.Name.Name, a.scope.nodesOf(t.Table)
+	for _, table := range a.tables {
+		if table != a.targets[0].table && !spreads && !a.wholeOn(table).Covers(nodes) {
+			return Route{Gather, nodes, fmt.Sprintf("writing %s needs rows of %s from other nodes", name, table.relation.Name.Name)}
+		}
+	}
+	if t.Copied() {
+		return Route{Scatter, nodes, "every copy of " + name + " is written"}
+	}
+	return Route{Scatter, nodes, "each row of " + name + " is written on its own node"}
+}
+
+// returnsSets reports whether a row of VALUES calls a function that may make it several.
+func (s *Scope) returnsSets(values *pg.Node) bool {
+	return len(values.GetSelectStmt().GetValuesLists()) == 1 && slices.ContainsFunc(find[*pg.FuncCall](values), func(call *pg.FuncCall) bool {
+		return slices.ContainsFunc(s.functions(qualifiedName(call.Funcname)), func(f *catalog.Function) bool { return f.ReturnsSet })
+	})
+}
+
+// planRewrite plans the writes that become a query and further statements.
+// Those cost several round trips anyway, so each execution is parsed afresh.
+func (s *Scope) planRewrite(plan *WritePlan, text *Text, assignsKey bool) error {
+	stmt, err := text.parse()
+	if err != nil {
+		return err
+	}
+	writes := func(query *pg.CommonTableExpr) bool { return writtenRelation(query.Ctequery) != nil }
+	if slices.ContainsFunc(find[*pg.CommonTableExpr](stmt), writes) {
+		plan.Chain, err = s.planChain(stmt)
+		return err
+	}
+	t, err := s.target(writtenRelation(stmt))
+	if err != nil {
+		return err
+	}
+	switch node := stmt.Node.(type) {
+	case *pg.Node_InsertStmt:
+		plan.Select, err = s.planInsertSelect(node.InsertStmt, t, assignsKey)
+	case *pg.Node_UpdateStmt:
+		u := node.UpdateStmt
+		plan.Change, err = s.planChange(stmt, t, changeParts{u.WithClause, u.Relation, u.TargetList, u.FromClause, u.ReturningList, u.WhereClause})
+	case *pg.Node_DeleteStmt:
+		d := node.DeleteStmt
+		plan.Change, err = s.planChange(stmt, t, changeParts{d.WithClause, d.Relation, nil, d.UsingClause, d.ReturningList, d.WhereClause})
+	default:
+		plan.Change, err = s.planMerge(stmt, t)
+	}
+	return err
+}
+
+// splitReturning cuts a write before its RETURNING list.
+func splitReturning(text *Text) Command {
+	l := text.lexer()
+	body, list := scanReturning(&l)
+	return Command{SQL: string(body.of(text.SQL)), Returning: string(list.of(text.SQL))}
+}
+
+// scanReturning cuts the rest of a statement at a RETURNING outside brackets.
+func scanReturning(l *lexer) (before, list extent) {
+	before = extent{int32(l.pos), int32(l.pos)}
+	for previous, tok := (token{}), l.next(); tok.kind != endToken; previous, tok = tok, l.next() {
+		if l.is(tok, "returning") && !l.is(previous, ".") && !l.is(previous, "as") {
+			return before, extent{int32(tok.end), int32(len(l.src))}
+		}
+		before.end = int32(skipBrackets(l, tok).end)
+	}
+	return before, extent{}
+}
+
+// planLongInsert plans an INSERT … VALUES that is too long to parse by its
+// abridged form. It returns nil for any other statement.
+func (s *Scope) planLongInsert(text *Text) (*Plan, error) {
+	if len(text.SQL) <= maxCachedSQL {
+		return nil, nil
+	}
+	insert := scanInsert(text)
+	if insert == nil {
+		return nil, nil
+	}
+	short := insert.abridged()
+	if len(short.SQL) > len(text.SQL)/2 {
+		return nil, nil
+	}
+	plan, err := s.planStandard(short)
+	if err != nil || plan.query == nil {
+		return plan, err
+	}
+	if plan.query.abridged = true; len(plan.route.keys) > 0 {
+		plan.route = nil
+	}
+	return plan, nil
+}
