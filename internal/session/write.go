@@ -33,6 +33,7 @@ func (s *Session) runWrite(x *execution) error {
 	if err != nil {
 		return err
 	}
+	s.noteSpread(plan.Route.Strategy)
 	if err := s.sendFields(x, d.fields); err != nil {
 		return err
 	}
