@@ -1,16 +1,22 @@
 // Package txn owns transactions across nodes: their commit and recovery, the
 // gate that keeps readers from seeing half of one, deadlocks between them, and
 // the leases by which several proxies share a cluster.
+//
+// It reaches a client's connections only through Branch, and knows neither the
+// protocol nor the client's SQL.
 package txn
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
-	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
@@ -21,8 +27,12 @@ import (
 //go:embed schema.sql
 var Schema string
 
-// Prefix starts the name of every transaction that a proxy prepares.
-const Prefix = "pgshard:"
+const (
+	// serviceTimeout bounds each of the proxy's own queries.
+	serviceTimeout = 3 * time.Second
+	// waitLimit bounds a client's wait for a lease, for recovery or at the gate.
+	waitLimit = 10 * time.Second
+)
 
 // Config is the txn block. A zero field takes its default.
 type Config struct {
@@ -32,77 +42,118 @@ type Config struct {
 	DeadlockCheck time.Duration
 }
 
-// Node is a member of the cluster, with Schema installed.
-type Node struct {
-	ID   catalog.NodeID
-	Name string
-	// Service holds the service role's connections. The caller closes it.
-	Service *pgxpool.Pool
+// Coordinator is one proxy's share of a cluster's transactions. It is safe for concurrent use.
+type Coordinator struct {
+	log *zap.Logger
+	// proxy tells this run of this proxy from all others.
+	proxy int64
+
+	setup atomic.Pointer[setup]
+	epoch atomic.Int64
+	// serial numbers the leases and their terms.
+	serial atomic.Int64
+	// changed fires when a lease or the recovery of a node has moved on.
+	changed signal
+
+	gate      gate
+	tableGate tableGate
+	commits   registry[decisionID, *commit]
+	watches   registry[label, *Watch]
+	// lastTracked keeps the labels of watches distinct.
+	lastTracked atomic.Int64
+
+	// mu orders Configure and Close.
+	mu       sync.Mutex
+	lifetime context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
 }
 
-// Coordinator is one proxy's share of a cluster's transactions.
-type Coordinator struct{}
+// setup is what Configure was last told. It is immutable.
+type setup struct {
+	Config
+	cluster string
+	members catalog.NodeSet
+	nodes   [catalog.MaxNodes]*node
+}
 
-var errUnfinished = errors.ErrUnsupported
+// reachable returns the members that answered their last renewal.
+func (s *setup) reachable() (up catalog.NodeSet) {
+	for id := range s.members.All() {
+		if s.nodes[id].lease.Load().held() {
+			up |= id.Set()
+		}
+	}
+	return up
+}
+
+// each calls f for all of the nodes at once, and returns the first failure.
+func (s *setup) each(nodes catalog.NodeSet, f func(*node) error) error {
+	var group errgroup.Group
+	for id := range nodes.All() {
+		group.Go(func() error { return f(s.nodes[id]) })
+	}
+	return group.Wait()
+}
 
 // New returns a Coordinator with no nodes. It does not dial.
-func New(*zap.Logger) *Coordinator { return &Coordinator{} }
+func New(log *zap.Logger) *Coordinator {
+	c := &Coordinator{log: log, proxy: rand.Int64()} //nolint:gosec // It must be unique, not secret.
+	c.lifetime, c.stop = context.WithCancel(context.Background())
+	c.setup.Store(&setup{})
+	return c
+}
 
 // Configure sets the settings and the members. The cluster's id must never change.
-func (c *Coordinator) Configure(config Config, clusterID string, nodes []Node) {}
+func (c *Coordinator) Configure(config Config, clusterID string, nodes []Node) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lifetime.Err() != nil {
+		return
+	}
+	config.RecoveryInterval = cmp.Or(config.RecoveryInterval, 2*time.Second)
+	config.DeadlockCheck = cmp.Or(config.DeadlockCheck, 100*time.Millisecond)
+
+	old, next := c.setup.Load(), &setup{Config: config, cluster: clusterID}
+	for _, member := range nodes {
+		n := old.nodes[member.ID]
+		if n == nil || n.Node != member {
+			n = newNode(member)
+		}
+		next.members |= member.ID.Set()
+		next.nodes[member.ID] = n
+	}
+	c.setup.Store(next)
+
+	for id := range (old.members | next.members).All() {
+		if old.nodes[id] != next.nodes[id] {
+			c.replaceWorkers(old.nodes[id], next.nodes[id])
+		}
+	}
+	if old.Config == (Config{}) {
+		c.workers.Go(func() { c.keepForgetting(c.lifetime) })
+		c.workers.Go(func() { c.keepEndingStalls(c.lifetime) })
+		c.workers.Go(func() { c.keepBreakingDeadlocks(c.lifetime) })
+	}
+}
+
+// replaceWorkers stops one node's background work and starts another's. Either may be nil.
+func (c *Coordinator) replaceWorkers(old, next *node) {
+	if old != nil {
+		old.stop()
+	}
+	if next != nil {
+		ctx, stop := context.WithCancel(c.lifetime)
+		next.stop = stop
+		c.workers.Go(func() { c.keepLease(ctx, next) })
+		c.workers.Go(func() { c.keepRecovering(ctx, next) })
+	}
+}
 
 // Close stops the background work and gives up the leases.
-func (c *Coordinator) Close() {}
-
-// SetEpoch tells the other proxies that this one now routes by that epoch.
-func (c *Coordinator) SetEpoch(epoch int64) {}
-
-// AwaitEpoch returns once no proxy can start a statement under an older epoch.
-func (c *Coordinator) AwaitEpoch(ctx context.Context, epoch int64) error { return nil }
-
-// Admit returns once this proxy may start work on the nodes. It seldom waits and does not allocate.
-func (c *Coordinator) Admit(ctx context.Context, nodes catalog.NodeSet) error { return nil }
-
-// Commit commits all of the branches or none, and ends each whatever happens.
-func (c *Coordinator) Commit(ctx context.Context, branches []Branch) error { return errUnfinished }
-
-// Ticket is a reader's stay inside the gate.
-type Ticket struct{}
-
-// BeginRead enters the gate; attempt counts from 0. The reader takes its snapshots and calls End.
-func (c *Coordinator) BeginRead(ctx context.Context, nodes catalog.NodeSet, attempt int) (Ticket, error) {
-	return Ticket{}, nil
+func (c *Coordinator) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stop()
+	c.workers.Wait()
 }
-
-// End leaves the gate, exactly once. If it reports false the reader must take its snapshots again.
-func (t Ticket) End() (valid bool) { return true }
-
-// Watch is a transaction that is checked for deadlocks. A victim's waiting
-// statement is cancelled on its node. Cause and End accept a nil Watch.
-type Watch struct{}
-
-// Track starts watching a transaction that has come to span nodes.
-func (c *Coordinator) Track() *Watch { return &Watch{} }
-
-// Add names a backend of the transaction; its first one must be named too.
-func (w *Watch) Add(node catalog.NodeID, pid uint32) {}
-
-// Cause turns the cancellation of a deadlock's victim into 40P01, and returns any other error unchanged.
-func (w *Watch) Cause(err error) error { return err }
-
-// End stops watching. Call it after Commit and before the connections go back to their pools.
-func (w *Watch) End() {}
-
-// RestorePoint creates one consistent recovery target, and returns its WAL location by node name.
-func (c *Coordinator) RestorePoint(ctx context.Context, name string) (map[string]string, error) {
-	return nil, errUnfinished
-}
-
-// InDoubt is a prepared transaction that its commit has left behind on a node.
-type InDoubt struct {
-	Name, Node, Decider string
-	Age                 time.Duration
-}
-
-// InDoubt lists what recovery has found and not yet finished.
-func (c *Coordinator) InDoubt() []InDoubt { return nil }
