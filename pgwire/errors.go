@@ -42,6 +42,11 @@ func AppendFatal(dst []byte, e *pgerr.Error) []byte {
 	return compose(dst, msg)
 }
 
+// AppendNotice encodes e as a NoticeResponse.
+func AppendNotice(dst []byte, e *pgerr.Error) []byte {
+	return compose(dst, (*pgproto3.NoticeResponse)(errorResponse(e)))
+}
+
 // AppendWarning encodes a NoticeResponse of severity WARNING.
 func AppendWarning(dst []byte, code, message string) []byte {
 	return compose(dst, &pgproto3.NoticeResponse{Severity: "WARNING", SeverityUnlocalized: "WARNING", Code: code, Message: message})

@@ -17,9 +17,9 @@ type OIDMap struct {
 	ToHome map[uint32]uint32
 }
 
-// Concerns reports whether a binary value of a type, given by its home OID, can
+// concerns reports whether a binary value of a type, given by its home OID, can
 // hold an OID that differs between nodes.
-func (m OIDMap) Concerns(oid uint32) bool {
+func (m OIDMap) concerns(oid uint32) bool {
 	if oid < catalog.FirstUserOID {
 		return oid == pgtype.RecordOID || oid == pgtype.RecordArrayOID
 	}
@@ -29,22 +29,53 @@ func (m OIDMap) Concerns(oid uint32) bool {
 	case t.Kind == catalog.ArrayType, t.Kind == catalog.CompositeType:
 		return true
 	default:
-		return m.Concerns(t.Inner)
+		return m.concerns(t.Inner)
 	}
 }
 
-// Row rewrites a DataRow in place. types has the home OID of each column that
-// is in binary format, and 0 for the others.
-func (m OIDMap) Row(f Frame, types []uint32) {
+// BinaryColumns has the type of each column of a result that needs rewriting, and
+// 0 for the others. It is nil if none does.
+type BinaryColumns []uint32
+
+// Columns returns the columns that need rewriting, of fields in home OIDs.
+func (m OIDMap) Columns(fields []Field, formats []int16) (columns BinaryColumns) {
+	for i, field := range fields {
+		columns = m.addColumn(columns, i, field.Type, FormatOf(formats, i))
+	}
+	return columns
+}
+
+// DescribedColumns is Columns for a RowDescription in home OIDs.
+func (m OIDMap) DescribedColumns(f Frame) (columns BinaryColumns) {
 	d := decoder{rest: f.Body()}
-	for _, oid := range types[:min(len(types), int(d.uint16()))] {
+	for i := range int(d.uint16()) {
+		d.cstring()
+		d.bytes(6) // the table and the column
+		oid := d.uint32()
+		d.bytes(6) // the size and the typmod
+		columns = m.addColumn(columns, i, oid, int16(d.uint16()))
+	}
+	return columns
+}
+
+func (m OIDMap) addColumn(columns BinaryColumns, i int, oid uint32, format int16) BinaryColumns {
+	if format != BinaryFormat || m.ToHome == nil || !m.concerns(oid) {
+		return columns
+	}
+	return append(append(columns, make(BinaryColumns, i-len(columns))...), oid)
+}
+
+// Row rewrites a DataRow in place.
+func (m OIDMap) Row(f Frame, columns BinaryColumns) {
+	d := decoder{rest: f.Body()}
+	for _, oid := range columns[:min(len(columns), int(d.uint16()))] {
 		m.next(&d, oid)
 	}
 }
 
-// Value rewrites a binary value of a type, given by its home OID, in place.
-func (m OIDMap) Value(value []byte, oid uint32) {
-	if !m.Concerns(oid) {
+// value rewrites a binary value of a type, given by its home OID, in place.
+func (m OIDMap) value(value []byte, oid uint32) {
+	if !m.concerns(oid) {
 		return
 	}
 	d := decoder{rest: value}
@@ -66,7 +97,7 @@ func (m OIDMap) Value(value []byte, oid uint32) {
 		d.uint32() // how many ranges it has
 		m.rest(&d, t.Inner)
 	default:
-		m.Value(value, t.Inner)
+		m.value(value, t.Inner)
 	}
 }
 
@@ -85,13 +116,13 @@ func (m OIDMap) rewrite(d *decoder) uint32 {
 // next rewrites the value that comes next, after its length.
 func (m OIDMap) next(d *decoder, oid uint32) {
 	if size := int32(d.uint32()); size > 0 {
-		m.Value(d.bytes(int(size)), oid)
+		m.value(d.bytes(int(size)), oid)
 	}
 }
 
 // rest rewrites all the values that are left.
 func (m OIDMap) rest(d *decoder, oid uint32) {
-	for len(d.rest) > 0 && m.Concerns(oid) {
+	for len(d.rest) > 0 && m.concerns(oid) {
 		m.next(d, oid)
 	}
 }

@@ -22,6 +22,9 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 	if plan, err := s.planLongInsert(text); plan != nil || err != nil {
 		return plan, err
 	}
+	if l := text.lexer(); l.take("copy") {
+		return s.planCopy(text)
+	}
 	stmt, err := text.parse()
 	if err != nil {
 		return s.planUnparsed(text, err)
@@ -91,9 +94,6 @@ func (s *Scope) planUtility(text *Text, stmt *pg.Node) (*Plan, error) {
 		return s.planCreateAs(text, node.CreateTableAsStmt)
 	case *pg.Node_RefreshMatViewStmt:
 		return s.planRefresh(text, node.RefreshMatViewStmt)
-	case *pg.Node_CopyStmt:
-		// Reached only until planStatement has a case for each of these.
-		return s.planCode("the statement", s.reachOf(text, stmt))
 	}
 	return s.planDDL(text, stmt)
 }

@@ -122,7 +122,7 @@ func (s *Scope) planUnparsed(text *Text, cause error) (*Plan, error) {
 	switch first := words[0]; {
 	case first == "prepare" && slices.Contains(words, "as"):
 		return preparePlan(l), nil
-	case first == "copy", first == "declare", holdsQuery(l), selectsInto(words):
+	case first == "declare", holdsQuery(l), selectsInto(words):
 		return nil, refusal
 	case slices.Contains(ddlCommands, first), slices.Contains(maintenanceCommands, first):
 		return s.planUnparsedDDL(text, first)

@@ -41,6 +41,10 @@ type Plan struct {
 
 	// query is set for Read and Write.
 	query *query
+	// CopyIn and CopyOut are set for those kinds, unless the statement is sure to be relayed.
+	CopyIn  *CopyInPlan
+	CopyOut *CopyOutPlan
+
 	// route decides OneNode.
 	route *route
 }

@@ -31,7 +31,6 @@ type branch struct {
 	// question of what it drew is queued.
 	drawing *routing.SequenceUse
 	asked   bool
-	rowOIDs
 }
 
 // query queues a simple query, given in UTF-8.
@@ -79,9 +78,9 @@ func (b *branch) receive() (pgwire.Frame, error) {
 		}
 		switch frame.Type() {
 		case pgwire.MsgDataRow:
-			return b.rowToHome(frame)
+			b.rowToHome(frame)
 		case pgwire.MsgRowDescription:
-			b.s.fieldsToHome(b.node, frame)
+			b.describedRows(frame)
 		case pgwire.MsgError:
 			return nil, b.endFailed(pgwire.DecodeError(frame))
 		case pgwire.MsgNotice:

@@ -41,13 +41,30 @@ func (s *Session) bindingFor(_ catalog.NodeID, _ []uint32, binding *pgwire.Bindi
 	return binding, nil
 }
 
-// carriesOIDs reports whether a statement's parameters or rows may hold OIDs in binary.
-func (s *Session) carriesOIDs(*execution) bool { return false }
+func (s *Session) oidMap(node catalog.NodeID) pgwire.OIDMap {
+	return pgwire.OIDMap{Types: s.snapshot.Types, ToHome: s.snapshot.Nodes[node].ToHome}
+}
 
-// rowOIDs is what a branch needs to translate the rows that it reads.
-type rowOIDs struct{}
+// carriesOIDs reports whether a statement's rows from node may hold its OIDs in binary.
+func (s *Session) carriesOIDs(x *execution, node catalog.NodeID) bool {
+	return x.stmt != nil && s.oidMap(node).Columns(x.stmt.fields(), x.binding.ResultFormats) != nil
+}
 
-// expectRows says what the rows of the request just queued hold. fields may be nil.
-func (b *branch) expectRows([]pgwire.Field, []int16) {}
+// expectRows says what the rows of the request just queued hold. That is not
+// needed if the node is to describe them.
+func (b *branch) expectRows(fields []pgwire.Field, formats []int16) {
+	*b.conn.QueuedColumns() = b.s.oidMap(b.node).Columns(fields, formats)
+}
 
-func (b *branch) rowToHome(frame pgwire.Frame) (pgwire.Frame, error) { return frame, nil }
+// describedRows takes a node's RowDescription, and translates it in place.
+func (b *branch) describedRows(frame pgwire.Frame) {
+	b.s.fieldsToHome(b.node, frame)
+	*b.conn.AnsweredColumns() = b.s.oidMap(b.node).DescribedColumns(frame)
+}
+
+// rowToHome translates the binary values of a node's DataRow in place.
+func (b *branch) rowToHome(frame pgwire.Frame) {
+	if columns := *b.conn.AnsweredColumns(); columns != nil {
+		b.s.oidMap(b.node).Row(frame, columns)
+	}
+}

@@ -76,9 +76,12 @@ func (s *Session) pumpCopy(b *branch, stopped *atomic.Bool) error {
 			return b.conn.Write(append(chunk, frame...))
 		case pgwire.MsgFlush, pgwire.MsgSync:
 		default:
-			return giveUp(pgerr.New(pgerr.ProtocolViolation,
-				fmt.Sprintf("unexpected message type 0x%02X during COPY from stdin", frame.Type()), ""))
+			return giveUp(errNotCopy(frame))
 		}
 	}
 	return nil
+}
+
+func errNotCopy(frame pgwire.Frame) error {
+	return pgerr.New(pgerr.ProtocolViolation, fmt.Sprintf("unexpected message type 0x%02X during COPY from stdin", frame.Type()), "")
 }

@@ -36,7 +36,7 @@ func (s *Session) mayShare(x *execution) bool {
 
 // relayShared tries to answer a statement from a shared connection.
 func (s *Session) relayShared(x *execution, node catalog.NodeID) (answered bool, err error) {
-	if !s.mayShare(x) || s.carriesOIDs(x) {
+	if !s.mayShare(x) || s.carriesOIDs(x, node) {
 		return false, nil
 	}
 	want := s.wantOn(node)

@@ -54,6 +54,8 @@ type request struct {
 	hidden bool
 	// parses counts the Parse messages that the node has yet to answer.
 	parses int
+	// columns is the borrower's note on the rows of the reply.
+	columns pgwire.BinaryColumns
 }
 
 func newConn(link *pgwire.Link) *Conn {
@@ -141,6 +143,11 @@ func (c *Conn) Sync() {
 
 // Append queues a message that has no reply of its own, as those of COPY.
 func (c *Conn) Append(typ byte, body []byte) { c.out = pgwire.AppendFrame(c.out, typ, body) }
+
+// QueuedColumns and AnsweredColumns hold a note on the rows of the newest request,
+// and of the one that is being answered.
+func (c *Conn) QueuedColumns() *pgwire.BinaryColumns   { return &c.requests[len(c.requests)-1].columns }
+func (c *Conn) AnsweredColumns() *pgwire.BinaryColumns { return &c.requests[c.answered].columns }
 
 // Queued returns the number of bytes that the next Flush will write.
 func (c *Conn) Queued() int { return len(c.out) }
