@@ -39,19 +39,18 @@ type CopyInPlan struct {
 	// Divisible is true if a node may get its rows in several statements:
 	// nothing that runs at the end of one could tell the difference.
 	Divisible bool
-	// Sequences are those that the table's triggers draw from.
-	Sequences []catalog.Name
 
 	scope *Scope
 }
 
-// DrawSQL returns a query for the home node that gives count defaults of Columns[i].
-func (c *CopyInPlan) DrawSQL(i, count int) (string, error) {
-	sql, err := c.scope.DrawSQL([]*catalog.Column{&c.Columns[i]}, count)
-	if c.Options.Binary {
-		sql = fmt.Sprintf("SELECT %s FROM (%s) AS drawn (value)", assignedSQL("value", &c.Columns[i]), sql)
+// Draw plans count defaults of Columns[i], in the data's format.
+func (c *CopyInPlan) Draw(i, count int) (*Draw, error) {
+	draw, err := c.scope.Draw([]*catalog.Column{&c.Columns[i]}, count)
+	if err == nil && c.Options.Binary {
+		draw.SQL = fmt.Sprintf("SELECT %s FROM (%s) AS drawn (value)", assignedSQL("value", &c.Columns[i]), draw.SQL)
+		draw.Binary = true
 	}
-	return sql, err
+	return draw, err
 }
 
 // HashSQL returns a query that hashes, in order, the values of key column k in
@@ -96,37 +95,45 @@ func (s *Scope) planCopyIn(text *Text, syntax *copySyntax) (*Plan, error) {
 	reach := s.resolve(&all)
 	plan := &Plan{Kind: CopyIn, Effects: reach.Effects, Settings: withOpaqueSettings(namedSettings(reach), reach)}
 
-	if home := s.Snapshot.Home; table.Kind == catalog.View || table.Placement.Nodes&^home.Set() == 0 {
-		node, err := s.nodeForCode("COPY into "+table.Name.String(), reach)
-		if err == nil && node != home {
-			err = pgerr.Refuse(fmt.Sprintf("COPY into %s would reach tables that the home node lacks", table.Name), "COPY into those tables.")
+	if home := s.Snapshot.Home.Set(); s.nodesOf(table) == home || table.Kind == catalog.View {
+		if !s.nodesFor(reach, false).Covers(home) {
+			return nil, (&call{what: "COPY into " + table.Name.Name, reach: reach}).refusal(s)
 		}
-		plan.route = fixedRoute(home.Set())
-		return plan, err
+		plan.route = fixedRoute(home)
+		plan.Sequences.add(reach)
+		return plan, nil
 	}
-	if syntax.onServer {
-		return nil, errCopyOnServer()
+	target, err := s.copyTarget(table, syntax, s.resolve(&filter))
+	if err != nil {
+		return nil, err
 	}
-	if !s.evaluatesInPlace(table, s.resolve(&filter)) {
-		return nil, pgerr.Refuse("the WHERE of this COPY would not mean the same on every node",
-			"Keep tables and sequences out of it and, for a replicated table, the clock and volatile functions.")
-	}
-	var err error
-	plan.CopyIn, err = s.spreadCopy(text, syntax, table, columns)
+	plan.Sequences = target.Sequences
+	plan.CopyIn, err = s.spreadCopy(text, syntax, target, columns)
 	return plan, err
 }
 
-func (s *Scope) spreadCopy(text *Text, syntax *copySyntax, table *catalog.Relation, listed []catalog.Column) (*CopyInPlan, error) {
-	code, err := s.checkCode(&Target{Table: table, named: table}, catalog.OnInsert)
-	if code.unstable {
-		return nil, pgerr.Refuse(fmt.Sprintf("the triggers of %s could make its copies differ", table.Name), "Use INSERT.")
-	} else if err != nil {
-		return nil, err
+// copyTarget refuses a COPY that would not do on the table's nodes what it does on one server.
+func (s *Scope) copyTarget(table *catalog.Relation, syntax *copySyntax, filter catalog.Reach) (*Target, error) {
+	switch {
+	case syntax.onServer:
+		return nil, errCopyOnServer()
+	case !s.evaluatesInPlace(table, filter):
+		return nil, pgerr.Refuse("the WHERE of this COPY would not mean the same on every node",
+			"Keep tables and sequences out of it and, for a replicated table, the clock and volatile functions.")
 	}
+	target := &Target{Table: table, named: table}
+	if s.addCode(target, catalog.OnInsert); target.Mend != nil {
+		return nil, pgerr.Refuse(fmt.Sprintf("the triggers of %s could make its copies differ", table.Name), "Use INSERT.")
+	}
+	return target, target.Admits(table.Placement.Nodes)
+}
+
+func (s *Scope) spreadCopy(text *Text, syntax *copySyntax, target *Target, listed []catalog.Column) (*CopyInPlan, error) {
+	table := target.Table
 	c := &CopyInPlan{
 		Table: table, Options: readCopyOptions(syntax.options), SQL: string(text.SQL), scope: s,
 		SkipsErrors: strings.EqualFold(syntax.options["on_error"].String(), "ignore"),
-		Divisible:   s.divisible(table), Filtered: syntax.where != nil || code.beforeRow, Sequences: code.sequences,
+		Divisible:   s.divisible(table), Filtered: syntax.where != nil || target.beforeTrigger,
 	}
 	if c.placeColumns(listed); slices.Contains(c.Key, -1) {
 		return nil, pgerr.Refuse(fmt.Sprintf("COPY cannot compute the generated key of %s", table.Name), "Use INSERT.")
@@ -136,6 +143,7 @@ func (s *Scope) spreadCopy(text *Text, syntax *copySyntax, table *catalog.Relati
 	}
 	if limit, ok := syntax.options["reject_limit"]; ok {
 		// The rejects are counted as the rows that were sent but not stored.
+		var err error
 		if c.RejectLimit, err = strconv.ParseInt(limit.String(), 10, 64); err != nil || c.Filtered {
 			c.Options.refuse("this REJECT_LIMIT, or one with WHERE or a BEFORE trigger")
 		}
@@ -165,7 +173,7 @@ func (c *CopyInPlan) placeColumns(listed []catalog.Column) {
 		}
 	}
 	for i, column := range c.Columns {
-		if isCopied(c.Table) && !c.Options.Binary && slices.Contains(timedTypes, column.Type) {
+		if hasCopies(c.Table) && !c.Options.Binary && slices.Contains(timedTypes, column.Type) {
 			c.Timed = append(c.Timed, i)
 		}
 	}

@@ -50,7 +50,7 @@ func (s *Scope) planCopyOut(text *Text, syntax *copySyntax) (*Plan, error) {
 	if rows.Kind != Read && rows.Kind != Write && rows.Kind != Inspect && rows.Kind != Local {
 		return s.atHome(CopyOut), nil
 	}
-	plan := &Plan{Kind: CopyOut, Effects: rows.Effects, Settings: rows.Settings, route: rows.route}
+	plan := &Plan{Kind: CopyOut, Effects: rows.Effects, Sequences: rows.Sequences, Settings: rows.Settings, route: rows.route}
 	if syntax.onServer {
 		home := s.Snapshot.Home
 		if node, ok := rows.OneNode(&Args{Text: &inner}, home.Set()); !ok || node != home {

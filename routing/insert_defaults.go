@@ -33,6 +33,8 @@ type Draw struct {
 	SQL       string
 	Effects   catalog.Effects
 	Sequences SequenceUse
+	// Binary asks for the values in binary format instead.
+	Binary bool
 }
 
 // Draw plans count rows of the columns' defaults.

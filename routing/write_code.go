@@ -152,14 +152,6 @@ func (s *Scope) markUnstable(t *Target) {
 	t.Mend = newMend(t)
 }
 
-// UnstableCopies reports whether the insert triggers of a replicated table may
-// store different values on each node.
-func UnstableCopies(table *catalog.Relation) bool {
-	return hasCopies(table) && slices.ContainsFunc(table.Triggers, func(trigger catalog.Trigger) bool {
-		return trigger.Events&catalog.OnInsert != 0 && trigger.Reach.Effects.Any(unstableEffects)
-	})
-}
-
 // evaluatesInPlace reports whether each node of the table can run code for its own rows.
 func (s *Scope) evaluatesInPlace(table *catalog.Relation, reach catalog.Reach) bool {
 	if hasCopies(table) && reach.Effects.Any(unstableEffects) {

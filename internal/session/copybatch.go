@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
+	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
 
 // A batch is dealt out once it has this many rows or bytes.
@@ -94,13 +95,17 @@ func (c *copyIn) askKeys(k int) error {
 		return err
 	}
 	binding := pgwire.Binding{ParamFormats: []int16{pgwire.BinaryFormat}, Params: [][]byte{array}}
-	return c.atHome(func(home *branch) error {
+	return c.atHome(func() error {
+		home, err := c.s.join(c.s.snapshot.Home, txn.Reader)
+		if err != nil {
+			return err
+		}
 		home.conn.Hidden("SAVEPOINT pgshard_keys")
 		defer home.conn.Hidden("RELEASE pgshard_keys")
 		if err := home.send([]byte(c.plan.HashSQL(k, c.format.Encoding)), []uint32{pgtype.ByteaArrayOID}, &binding, false); err != nil {
 			return err
 		}
-		_, err := home.each(func(row [][]byte) error {
+		_, err = home.each(func(row [][]byte) error {
 			hash, err := strconv.ParseInt(string(row[0]), 10, 64)
 			asked.answers[open[0]], open = keyAnswer{hash: uint64(hash), given: true, valid: err == nil}, open[1:]
 			return nil
@@ -114,7 +119,7 @@ func (c *copyIn) askKeys(k int) error {
 
 // atHome lets ask use the home node. A node in COPY answers no query, so its
 // COPY is ended here, and another starts with its next rows.
-func (c *copyIn) atHome(ask func(*branch) error) error {
+func (c *copyIn) atHome(ask func() error) error {
 	if stream := c.byNode[c.s.snapshot.Home]; stream != nil && !stream.held {
 		if !c.plan.Divisible {
 			return pgerr.New(pgerr.LimitExceeded,
@@ -131,14 +136,7 @@ func (c *copyIn) atHome(ask func(*branch) error) error {
 	}
 	c.output.Lock()
 	defer c.output.Unlock()
-	home := c.s.tx.branch(c.s.snapshot.Home)
-	if c.byNode[c.s.snapshot.Home] == nil {
-		var err error
-		if home, err = c.s.join(c.s.snapshot.Home, branchRole(c.s.tx.effects)); err != nil {
-			return err
-		}
-	}
-	return ask(home)
+	return ask()
 }
 
 // takeHeader sends every node the header, with the names of the added columns.
@@ -222,31 +220,26 @@ func (c *copyIn) draw(i, count int) (encoded [][]byte, err error) {
 	if count == 0 {
 		return nil, nil
 	}
-	sql, err := c.plan.DrawSQL(i, count)
+	draw, err := c.plan.Draw(i, count)
 	if err != nil {
 		return nil, err
 	}
-	var binding pgwire.Binding
-	if c.format.Kind == pgwire.CopyBinary {
-		binding.ResultFormats = []int16{pgwire.BinaryFormat}
-	}
-	clientEncoding := c.s.settings.values["client_encoding"]
-	converted := c.format.Encoding != clientEncoding && c.plan.Options.Encoding != ""
+	// The values come in the client's encoding.
+	converted := c.plan.Options.Encoding != "" && c.format.Encoding != c.s.settings.values["client_encoding"]
+	var values [][]byte
 	data := []byte{}
-	err = c.atHome(func(home *branch) error {
-		if err := home.send([]byte(sql), nil, &binding, false); err != nil {
+	encode := func(row pgwire.Frame) (err error) {
+		if values, err = pgwire.DecodeDataRow(values[:0], row); err != nil {
 			return err
 		}
-		_, err := home.each(func(row [][]byte) error {
-			start, fits := len(data), false
-			if data, fits = c.format.AppendField(data, row[0], c.dealer.force[i]); !fits || converted && !isASCII(row[0]) {
-				return pgerr.Refuse(fmt.Sprintf("the default of %q cannot be written under these COPY options", c.plan.Columns[i].Name),
-					"Give the column in the data, or choose another NULL string, FORCE option or ENCODING.")
-			}
-			encoded = append(encoded, data[start:])
-			return nil
-		})
-		return err
-	})
+		start, fits := len(data), false
+		if data, fits = c.format.AppendField(data, values[0], c.dealer.force[i]); !fits || converted && !isASCII(values[0]) {
+			return pgerr.Refuse(fmt.Sprintf("the default of %q cannot be written under these COPY options", c.plan.Columns[i].Name),
+				"Give the column in the data, or choose another NULL string, FORCE option or ENCODING.")
+		}
+		encoded = append(encoded, data[start:])
+		return nil
+	}
+	err = c.atHome(func() error { return c.s.draw(draw, encode) })
 	return encoded, err
 }

@@ -84,8 +84,10 @@ func (s *Session) newCopyIn(x *execution) (*copyIn, error) {
 	c.splitter, c.dealer = pgwire.NewCopySplitter(&c.format), newCopyDealer(plan, &c.format, env)
 
 	for i, b := range branches {
-		b.quiet = i > 0 && plan.Table.Placement.Policy == catalog.Replicated
-		stream := &copyStream{copy: c, branch: b, held: b.node == s.snapshot.Home && !plan.Divisible}
+		stream := &copyStream{
+			copy: c, branch: b, held: b.node == s.snapshot.Home && !plan.Divisible,
+			echo: i > 0 && plan.Table.Placement.Policy == catalog.Replicated,
+		}
 		c.streams, c.byNode[b.node] = append(c.streams, stream), stream
 	}
 	return c, nil
@@ -276,7 +278,7 @@ func (c *copyIn) flushStreams() error {
 func (c *copyIn) report() error {
 	var stored int64
 	for _, stream := range c.streams {
-		if !stream.branch.quiet {
+		if !stream.echo {
 			stored += stream.stored
 		}
 	}

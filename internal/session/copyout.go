@@ -7,6 +7,9 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
 )
 
+// binaryBinding asks for rows in binary format.
+var binaryBinding = pgwire.Binding{ResultFormats: []int16{pgwire.BinaryFormat}}
+
 // copyOut turns the answer of a query into that of a COPY TO. Postgres writes
 // each value; only the quotes, escapes and delimiters are added here.
 type copyOut struct {
@@ -26,11 +29,11 @@ func (s *Session) runCopyOut(x *execution) error {
 	if err != nil {
 		return err
 	}
-	var binding pgwire.Binding
+	binding := &textBinding
 	if plan.Options.Binary {
-		binding.ResultFormats = []int16{pgwire.BinaryFormat}
+		binding = &binaryBinding
 	}
-	err = s.inEncoding(c.format.Encoding, func() error { return s.runInner(plan.Query, nil, &binding, c.take) })
+	err = s.inEncoding(c.format.Encoding, func() error { return s.runInner(plan.Query, nil, binding, c.take) })
 	if err != nil {
 		return err
 	}
@@ -119,7 +122,7 @@ func (s *Session) inEncoding(encoding string, do func() error) error {
 	}
 	set := func(name string) error {
 		return s.runInner("SELECT pg_catalog.set_config('client_encoding', "+sqltext.Literal(name)+", true)",
-			nil, new(pgwire.Binding), func(pgwire.Frame) error { return nil })
+			nil, &textBinding, func(pgwire.Frame) error { return nil })
 	}
 	// A failure aborts the transaction, which undoes the setting.
 	s.begin()

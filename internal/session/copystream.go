@@ -17,6 +17,8 @@ const maxHeldRows = 32 << 20
 type copyStream struct {
 	copy   *copyIn
 	branch *branch
+	// echo marks the copies of a replicated table after the first, whose answers add nothing.
+	echo bool
 	// held delays the node's COPY until the end, or until too much has gathered.
 	held bool
 	// started is true once the node has had a COPY.
@@ -36,7 +38,7 @@ type copyStream struct {
 func (n *copyStream) start() error {
 	n.copy.output.Lock()
 	defer n.copy.output.Unlock()
-	n.held, n.started = false, true
+	n.held, n.started, n.branch.quiet = false, true, n.echo
 	n.branch.conn.Query(n.copy.sql)
 	if frame, err := n.branch.next(); err != nil {
 		return err
@@ -149,7 +151,7 @@ func (n *copyStream) pass(frame pgwire.Frame) {
 		c.s.noticeSetting(frame)
 		return
 	}
-	if n.branch.quiet {
+	if n.echo {
 		return
 	}
 	notice := pgwire.DecodeError(frame)

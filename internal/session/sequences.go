@@ -148,7 +148,11 @@ func (s *Session) draw(draw *routing.Draw, row func(pgwire.Frame) error) error {
 	if err := s.useSequences(b, &draw.Sequences); err != nil {
 		return err
 	}
-	if err := b.send([]byte(draw.SQL), nil, &textBinding, true); err != nil {
+	binding := &textBinding
+	if draw.Binary {
+		binding = &binaryBinding
+	}
+	if err := b.send([]byte(draw.SQL), nil, binding, true); err != nil {
 		return err
 	}
 	b.askLastValues()
