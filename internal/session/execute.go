@@ -82,6 +82,7 @@ func (s *Session) ownErrorFirst(err error, raw []byte, types []uint32) error {
 	if e := pgerr.From(err); e.Code != pgerr.NotSupported || e.Routine != "" || s.tx.busy() {
 		return err
 	}
+	raw = routing.WithoutPlacement(raw, s.settings.backslashQuotes)
 	if _, own := s.describeRaw(raw, types); own != nil && !pgerr.Is(own, pgerr.InFailedTransaction) {
 		return own
 	}
