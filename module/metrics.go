@@ -22,6 +22,10 @@ var (
 	waitsMetric       = describe("pool_waits_total", "Times that a client had to wait for a connection.", "node", "role")
 	waitedMetric      = describe("pool_wait_seconds_total", "Time that clients have waited for connections.", "node", "role")
 	inDoubtMetric     = describe("transactions_in_doubt", "Prepared transactions that recovery has yet to finish.")
+	twoPhaseMetric    = describe("two_phase_commits_total", "Commits that wrote to several nodes.")
+	unknownMetric     = describe("unknown_commits_total", "Commits across nodes that ended in SQLSTATE 08007.")
+	recoveredMetric   = describe("recovered_transactions_total", "Prepared transactions that recovery ended.")
+	deadlocksMetric   = describe("deadlocks_total", "Deadlocks across nodes that were broken.")
 )
 
 var descriptions []*prometheus.Desc
@@ -108,6 +112,11 @@ func (s scrape) nodes(c *cluster.Cluster) {
 
 func (s scrape) transactions(c *cluster.Cluster) {
 	s.gauge(inDoubtMetric, float64(len(c.Txn().InDoubt())))
+	stats := c.Txn().Stats()
+	s.counter(twoPhaseMetric, float64(stats.Commits))
+	s.counter(unknownMetric, float64(stats.Unknown))
+	s.counter(recoveredMetric, float64(stats.Recovered))
+	s.counter(deadlocksMetric, float64(stats.Deadlocks))
 }
 
 func truth(b bool) float64 {

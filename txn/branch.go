@@ -35,7 +35,7 @@ const (
 	Reader BranchRole = iota
 	// Writer may have changed something.
 	Writer
-	// MustDecide is a writer that Postgres cannot prepare: it used NOTIFY,
+	// MustDecide is a writer that Postgres may be unable to prepare: it used NOTIFY,
 	// LISTEN, a temporary table or a cursor WITH HOLD.
 	MustDecide
 )

@@ -1,9 +1,9 @@
 package txn
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -15,6 +15,7 @@ import (
 
 const (
 	checkConstraints = "SET CONSTRAINTS ALL IMMEDIATE"
+	hasWritten       = "SELECT WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL"
 	prepareTag       = "PREPARE TRANSACTION"
 	enterTableGate   = "CALL pgshard.enter_gate()"
 )
@@ -67,7 +68,7 @@ func (c *Coordinator) Commit(ctx context.Context, branches []Branch) error {
 	return nil
 }
 
-// cast gives each branch its part. The first writer decides, unless another must.
+// cast gives each branch its part.
 func (t *commit) cast(branches []Branch) error {
 	parts := make([]part, len(branches))
 	var pinned []*part
@@ -85,27 +86,44 @@ func (t *commit) cast(branches []Branch) error {
 		t.others = append(t.others, p)
 		t.name.writers |= b.Node().Set()
 	}
-	if len(pinned) > 1 {
-		return pgerr.Refuse(fmt.Sprintf("cannot commit on both node %q and node %q: neither can prepare its part",
-			t.c.nameOf(pinned[0].Node()), t.c.nameOf(pinned[1].Node())), hintDecide)
-	}
 	if len(t.others) == 0 {
 		return nil
 	}
-	t.decider = t.others[0]
-	if len(pinned) == 1 {
-		t.decider = pinned[0]
+	decider, err := t.chooseDecider(pinned)
+	if err != nil {
+		return err
 	}
-	t.others = slices.DeleteFunc(t.others, func(p *part) bool { return p == t.decider })
+	t.decider, t.name.decider, t.name.deciderPID = decider, decider.Node(), decider.PID()
+	t.others = slices.DeleteFunc(t.others, func(p *part) bool { return p == decider })
 	slices.SortFunc(t.others, func(a, b *part) int { return int(a.Node()) - int(b.Node()) })
-	t.name.decider, t.name.deciderPID = t.decider.Node(), t.decider.PID()
 	return nil
+}
+
+// chooseDecider takes the first writer, unless another must decide. If several
+// might have to, as after an UPDATE on all nodes of a table whose trigger
+// notifies, it takes one that has really written. Postgres refuses to prepare
+// any other that did notify.
+func (t *commit) chooseDecider(pinned []*part) (*part, error) {
+	switch len(pinned) {
+	case 0:
+		return t.others[0], nil
+	case 1:
+		return pinned[0], nil
+	}
+	for _, p := range pinned {
+		p.Send(hasWritten)
+		if tag, err := t.reply(p); err != nil || tag == "SELECT 1" {
+			return p, err
+		}
+	}
+	return pinned[0], nil
 }
 
 // commitAlone commits the only writer. There is no decision to read if its reply is lost.
 func (t *commit) commitAlone() error {
 	err := t.exchange("COMMIT", "COMMIT", t.decider)
 	if t.decider.state == lost {
+		t.c.stats.unknown.Add(1)
 		return errUnknown(t.c.nameOf(t.name.decider), t.decider.err)
 	}
 	return err
@@ -144,6 +162,7 @@ func (t *commit) commitAcross(ctx context.Context) error {
 		return err
 	}
 	t.finish()
+	t.c.stats.commits.Add(1)
 	return nil
 }
 
@@ -158,7 +177,7 @@ func (t *commit) openDecision() error {
 		err = t.exchange(checkConstraints, "SET CONSTRAINTS", t.others...)
 	}
 	if own := t.receive(t.decider, "CALL"); own != nil {
-		return own
+		return withHint(own, pgerr.ReadOnlyTransaction, hintReadOnly)
 	}
 	return err
 }
@@ -175,26 +194,19 @@ func (t *commit) prepare(guarded bool) error {
 	} else {
 		err = t.exchange(sql, prepareTag, t.others...)
 	}
-	if e, ok := refusal(err); ok && e.Code == pgerr.NotSupported && e.Hint == "" {
-		e.Hint = hintDecide
-	}
-	return err
+	return withHint(err, pgerr.NotSupported, hintDecide)
 }
 
 // decide is step 3, the commit point.
 func (t *commit) decide() error {
-	err := t.exchange("COMMIT", "COMMIT", t.decider)
-	if t.decider.state == lost {
-		return t.learnDecision()
+	if err := t.exchange("COMMIT", "COMMIT", t.decider); err != nil {
+		return t.learnDecision(err)
 	}
-	if err != nil {
-		t.c.gate.settle(t.name.id, t.name.writers)
-	}
-	return err
+	return nil
 }
 
-// learnDecision finds out what became of a COMMIT whose reply was lost.
-func (t *commit) learnDecision() error {
+// learnDecision finds out what became of a COMMIT that was not acknowledged.
+func (t *commit) learnDecision(failure error) error {
 	ctx, cancel := context.WithTimeout(t.c.lifetime, serviceTimeout)
 	defer cancel()
 	outcome := t.c.readDecision(ctx, t.name, true)
@@ -202,7 +214,6 @@ func (t *commit) learnDecision() error {
 		outcome = t.c.readDecision(ctx, t.name, true)
 	}
 
-	decider := t.c.nameOf(t.name.decider)
 	switch outcome {
 	case committed:
 		return nil
@@ -211,14 +222,15 @@ func (t *commit) learnDecision() error {
 		// Another proxy may have finished the commit and forgotten its decision.
 		// Only a part that is still prepared proves that there never was one.
 		if t.endPrepared(aborted) != 0 {
-			return errRolledBack(decider, t.decider.err)
+			return failure
 		}
 	case undecided:
 		for _, p := range t.others {
 			t.leaveToRecovery(p)
 		}
 	}
-	return errUnknown(decider, t.decider.err)
+	t.c.stats.unknown.Add(1)
+	return errUnknown(t.c.nameOf(t.name.decider), cmp.Or(t.decider.err, failure))
 }
 
 // finish is step 4. The transaction is durable, so no failure here reaches the

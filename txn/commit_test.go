@@ -70,6 +70,7 @@ func TestCommit(t *testing.T) {
 			{"a failed only writer", 1, []int{0}, `SELECT 1/0`, Writer, pgerr.InFailedTransaction},
 			{"a notifier decides", 3, []int{2}, `NOTIFY x`, MustDecide, ""},
 			{"two notifiers", 3, []int{1, 2}, `NOTIFY x`, MustDecide, pgerr.NotSupported},
+			{"two that might have notified", 3, []int{1, 2}, `SELECT`, MustDecide, ""},
 			{"an unannounced notifier", 3, []int{2}, `NOTIFY x`, Writer, pgerr.NotSupported},
 			{"a local role", 2, []int{0, 1}, `SET LOCAL ROLE clerk`, Writer, ""},
 			{"a hostile search path", 2, []int{0, 1}, `SET search_path = ''; SET synchronous_commit = off`, Writer, ""},

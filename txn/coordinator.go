@@ -62,6 +62,8 @@ type Coordinator struct {
 	// lastTracked keeps the labels of watches distinct.
 	lastTracked atomic.Int64
 
+	stats counters
+
 	// mu orders Configure and Close.
 	mu       sync.Mutex
 	lifetime context.Context

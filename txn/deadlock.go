@@ -119,5 +119,6 @@ func (c *Coordinator) fail(ctx context.Context, n *node, victim *Watch, waiting 
 	victim.verdict.Detail = fmt.Sprintf(
 		"Process %d on node %q waits for process %d, in a cycle of lock waits that spans nodes.",
 		waiting.waiter.pid, n.Name, waiting.blocker.pid)
+	c.stats.deadlocks.Add(1)
 	c.log.Info("broke a deadlock across nodes", zap.String("node", n.Name), zap.Uint32("pid", waiting.waiter.pid))
 }

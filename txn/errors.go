@@ -8,14 +8,23 @@ import (
 )
 
 const (
-	hintRetry  = "Nothing was changed. Run the transaction again."
-	hintStatus = "Try again. `caddy pgshard status` shows the nodes and the transactions in doubt."
-	hintDecide = "In a transaction that writes to several nodes, only one node may use NOTIFY, LISTEN, " +
+	hintRetry    = "Nothing was changed. Run the transaction again."
+	hintStatus   = "Try again. `caddy pgshard status` shows the nodes and the transactions in doubt."
+	hintReadOnly = "A transaction that has written to several nodes cannot commit once it is made READ ONLY."
+	hintDecide   = "In a transaction that writes to several nodes, only one node may use NOTIFY, LISTEN, " +
 		"a temporary table or a cursor WITH HOLD. A trigger notifies on the node where it fires."
 )
 
 func withDetail(err *pgerr.Error, cause error) *pgerr.Error {
 	err.Detail = cause.Error()
+	return err
+}
+
+// withHint explains a node's error of that code, which one Postgres would not have raised.
+func withHint(err error, code, hint string) error {
+	if e, ok := refusal(err); ok && e.Code == code && e.Hint == "" {
+		e.Hint = hint
+	}
 	return err
 }
 

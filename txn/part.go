@@ -41,29 +41,35 @@ func (t *commit) exchange(sql, tag string, parts ...*part) (first error) {
 
 // receive reads the reply to the statement with that tag.
 func (t *commit) receive(p *part, want string) error {
-	t.awaited.set(p.Branch, time.Now())
-	tag, err := p.Wait()
-	t.awaited.set(nil, time.Time{})
-
-	_, refused := refusal(err)
+	wasPrepared := p.state == prepared
+	tag, err := t.reply(p)
 	switch {
-	case err != nil && !refused:
-		p.Abandon()
-		p.mayLinger = p.state == prepared || want == prepareTag
-		p.state, p.err = lost, err
-		return errRolledBack(t.c.nameOf(p.Node()), err)
-	case p.state == prepared:
-		p.state, p.mayLinger = ended, refused
-	case refused:
-		// The block is aborted or gone; ROLLBACK ends it either way.
+	case p.state == lost:
+		p.mayLinger = wasPrepared || want == prepareTag
+	case wasPrepared:
+		p.state, p.mayLinger = ended, err != nil
 	case tag == prepareTag:
 		p.state = prepared
 	case tag == "COMMIT", tag == "ROLLBACK":
 		p.state = ended
 	}
+	// A failed transaction answers COMMIT and PREPARE with ROLLBACK, and no error.
 	if err == nil && tag != want {
 		return pgerr.New(pgerr.InFailedTransaction,
 			fmt.Sprintf("the transaction was rolled back: its part on node %q had failed", t.c.nameOf(p.Node())), hintRetry)
 	}
 	return err
+}
+
+// reply waits under the eye of keepEndingStalls. A part that it finds broken is lost.
+func (t *commit) reply(p *part) (tag string, err error) {
+	t.awaited.set(p.Branch, time.Now())
+	tag, err = p.Wait()
+	t.awaited.set(nil, time.Time{})
+	if _, refused := refusal(err); err == nil || refused {
+		return tag, err
+	}
+	p.Abandon()
+	p.state, p.err = lost, err
+	return "", errRolledBack(t.c.nameOf(p.Node()), err)
 }

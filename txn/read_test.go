@@ -162,9 +162,9 @@ func TestLeaseLostInMidCommit(t *testing.T) {
 	c := r.proxies(1)[0]
 	all := r.begin(2, credit)
 	all[1].trigger, all[1].before = "PREPARE", func() {
-		before := c.tenure(everyNode).terms
+		before := c.tenure(0b011).terms
 		r.total(`SELECT count(pg_terminate_backend(pid)) FROM pgshard.lease`)
-		r.eventually("the proxy has noticed", func() bool { return c.tenure(everyNode).terms != before })
+		r.eventually("the proxy has noticed", func() bool { return c.tenure(0b011).terms != before })
 	}
 	r.expect(c, all, pgerr.SerializationFailure)
 	r.expect(c, r.begin(2, credit), "")

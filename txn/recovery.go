@@ -137,6 +137,7 @@ func (c *Coordinator) recoverOne(ctx context.Context, n *node, l leftover, o out
 		return false
 	}
 	c.gate.settle(l.id, n.ID.Set())
+	c.stats.recovered.Add(1)
 	c.log.Info("recovered a prepared transaction",
 		zap.String("node", n.Name), zap.Stringer("name", l.name), zap.Bool("committed", o == committed))
 	return true

@@ -29,6 +29,7 @@ const (
 	UniqueViolation       = "23505"
 	ExclusionViolation    = "23P01"
 	ActiveTransaction     = "25001"
+	ReadOnlyTransaction   = "25006"
 	NoActiveTransaction   = "25P01"
 	InFailedTransaction   = "25P02"
 	UndefinedStatement    = "26000"

@@ -110,7 +110,8 @@ func (b *branch) next() (pgwire.Frame, error) {
 }
 
 func (s *Session) relayNotice(b *branch, frame pgwire.Frame) error {
-	if b.quiet {
+	// A failed commit sends ROLLBACK also where the failure has ended the transaction.
+	if b.quiet || s.tx.ending && pgwire.DecodeError(frame).Code == pgerr.NoActiveTransaction {
 		return nil
 	}
 	if err := s.write(frame); err != nil || b.conn.Ready() || s.tx.ending {
@@ -214,8 +215,15 @@ func outcomeUnknown(node string, cause error) error {
 
 func (b *branch) Node() catalog.NodeID { return b.node }
 func (b *branch) PID() uint32          { return b.conn.PID() }
-func (b *branch) Role() txn.BranchRole { return b.role }
 func (b *branch) Abandon()             { b.conn.Close() }
+
+// Role knows better than the plans, which take an opaque function for a writer.
+func (b *branch) Role() txn.BranchRole {
+	if b.role == txn.Writer && b.s.tx.readOnly() {
+		return txn.Reader
+	}
+	return b.role
+}
 
 func (b *branch) Send(sql string) {
 	b.query(sql)

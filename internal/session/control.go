@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
@@ -56,9 +57,13 @@ func (s *Session) setModes(modes routing.Modes) error {
 		return nil
 	}
 	if tx.nodes == 0 && len(tx.savepoints) == 0 {
-		tx.modes.Access, tx.modes.Deferrable = cmp.Or(modes.Access, tx.modes.Access), cmp.Or(modes.Deferrable, tx.modes.Deferrable)
+		tx.modes.Deferrable = cmp.Or(modes.Deferrable, tx.modes.Deferrable)
 	} else if _, err := s.setEverywhere("SET TRANSACTION "+modesSQL(modes), nil); err != nil {
 		return err
+	}
+	written := slices.ContainsFunc(tx.branches, func(b *branch) bool { return b.role != txn.Reader })
+	if modes.Access == "READ WRITE" || !written && len(tx.savepoints) == 0 {
+		tx.modes.Access = cmp.Or(modes.Access, tx.modes.Access)
 	}
 	tx.modes.Isolation = cmp.Or(modes.Isolation, tx.modes.Isolation)
 	return nil

@@ -131,6 +131,14 @@ func (s *Session) isolation() routing.Isolation {
 	return cmp.Or(s.tx.modes.Isolation, s.tx.before.isolation)
 }
 
+// readOnly reports whether the transaction has been unable to write all along.
+func (tx *transaction) readOnly() bool {
+	if tx.modes.Access != "" {
+		return tx.modes.Access == "READ ONLY"
+	}
+	return tx.before.values["default_transaction_read_only"] == "on"
+}
+
 // begin opens an implicit transaction, unless one of any kind is open.
 func (s *Session) begin() {
 	if s.tx.phase == idle {
@@ -168,11 +176,16 @@ func (s *Session) commitBranches() error {
 	}
 	parts := make([]txn.Branch, len(branches))
 	for i, b := range branches {
-		// A cancel must not land between the steps of the commit.
-		s.canceller.remove(b.conn)
 		parts[i] = b
 	}
-	return s.cluster.Txn().Commit(context.WithoutCancel(s.ctx), parts)
+	err := s.cluster.Txn().Commit(context.WithoutCancel(s.ctx), parts)
+	for _, b := range branches {
+		// A SET outlives PREPARE TRANSACTION, even if that is then rolled back.
+		if err != nil && (tx.lasting != tx.before || len(b.unsettled) > 0) {
+			b.conn.Settings = pool.Settings{}
+		}
+	}
+	return err
 }
 
 // end runs the statement that ends a transaction's only branch.
