@@ -138,6 +138,8 @@ func positionNames(n int) []string {
 // Prober lets the planner ask Postgres what it would otherwise have to infer.
 // The SQL may use the statement's parameters, and runs as the client.
 type Prober interface {
+	// Check returns what is wrong with the statement as the client wrote it.
+	Check() error
 	// Describe returns the Name, Type and Typmod of a query's columns.
 	Describe(sql string) ([]Column, error)
 	// Row runs a query on a node, and returns its first row as text, with "" for NULL.

@@ -130,7 +130,6 @@ func (p *readPlanner) mergeInProxy(b *block, s *spread, step *Step, t *tail) (bo
 	merge := &Merge{Visible: len(t.visible)}
 	distinct := s.keepsDistinct(b) && (t.distinctOn == nil || s.separates(p.a.keyColumnsOf(b, b.distinctOn())))
 	if !p.mayMerge(b) || !distinct || b.stmt.LimitOption == pg.LimitOption_LIMIT_OPTION_WITH_TIES ||
-		p.options.Carry && len(t.order)+len(t.distinctOn) > 0 ||
 		!p.plainCount(&merge.count, b.stmt.LimitCount) || !p.plainCount(&merge.offset, b.stmt.LimitOffset) {
 		return false, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 
@@ -37,10 +38,15 @@ type readPlanner struct {
 // maxRounds bounds planning, whose work grows with the square of the number of parts.
 const maxRounds = 500
 
+var lastReadID atomic.Uint64
+
 func planRead(q *query, args *Args, options ReadOptions, prober Prober) (*ReadPlan, error) {
+	if err := prober.Check(); err != nil {
+		return nil, err
+	}
 	options.Sealed = options.Sealed || options.Flat
 	p := &readPlanner{
-		scope: q.scope, text: args.Text.Clone(), args: args, options: options, prober: prober, plan: &ReadPlan{},
+		scope: q.scope, text: args.Text.Clone(), args: args, options: options, prober: prober, plan: &ReadPlan{ID: lastReadID.Add(1)},
 		sizes: newSizes(), narrowed: map[*pg.Node]bool{}, policiesApply: map[*catalog.Relation]bool{},
 	}
 	p.text.pinned = q.text.pinned
