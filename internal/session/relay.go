@@ -26,6 +26,10 @@ func (s *Session) relay(x *execution, node catalog.NodeID) error {
 	if answered, err := s.relayShared(x, node); answered || err != nil {
 		return err
 	}
+	x, err := s.atTransactionClock(x, node)
+	if err != nil {
+		return err
+	}
 	if ahead := s.pipeline.branch; ahead != nil && (ahead.node != node || ahead.conn.Queued()+x.size() > maxPipelineBytes) {
 		if err := s.settle(); err != nil {
 			return err

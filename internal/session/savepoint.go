@@ -66,6 +66,7 @@ func (s *Session) runRelease(c *routing.Control) error {
 		tx.replay = tx.replay[:point.replayed-1]
 	}
 	s.releasePortals(i)
+	s.releaseCursors(i)
 	return nil
 }
 

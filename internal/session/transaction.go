@@ -70,6 +70,8 @@ type transaction struct {
 	snapshotted, confined bool
 	missed                catalog.NodeSet
 	notified              bool
+	// now is the transaction's now(), once a statement has needed it on a second node.
+	now string
 
 	// These describe the running statement.
 	effects   catalog.Effects

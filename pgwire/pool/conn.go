@@ -176,6 +176,17 @@ func (c *Conn) Flush() error {
 // Ready reports whether Next has a frame at hand.
 func (c *Conn) Ready() bool { return c.in.Ready() }
 
+// Await waits at most so long for a frame, and reports whether Next has one, or an error, at hand.
+func (c *Conn) Await(patience time.Duration) bool {
+	if c.in.Ready() {
+		return true
+	}
+	c.SetDeadline(time.Now().Add(patience))
+	_, err := c.in.Peek()
+	c.SetDeadline(time.Time{})
+	return !isTimeout(err)
+}
+
 // SetDeadline bounds Next, which loses nothing when it gives up. Zero lifts the bound.
 func (c *Conn) SetDeadline(t time.Time) { _ = c.link.Conn.SetReadDeadline(t) }
 

@@ -1,0 +1,55 @@
+package session
+
+import (
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
+	"github.com/caddy-pgshard/caddy-pgshard/routing"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+	"github.com/caddy-pgshard/caddy-pgshard/txn"
+)
+
+// These methods make a readRun a routing.Prober.
+
+func (r *readRun) Check() error {
+	if r.x.stmt != nil {
+		return nil
+	}
+	_, err := r.s.describeRaw(r.x.sql, r.x.args.Types)
+	return err
+}
+
+func (r *readRun) Describe(sql string) ([]routing.Column, error) {
+	b, err := r.s.join(r.s.snapshot.Home, txn.Reader)
+	if err != nil {
+		return nil, err
+	}
+	d, err := b.describe(r.s.encode([]byte(sql)), r.x.args.Types)
+	if err != nil {
+		return nil, r.inClientTerms(err)
+	}
+	columns := make([]routing.Column, len(d.fields))
+	for i, field := range d.fields {
+		name, err := r.s.decode([]byte(field.Name))
+		if err != nil {
+			return nil, err
+		}
+		columns[i] = routing.Column{Name: string(name), Type: field.Type, Typmod: field.Typmod}
+	}
+	return columns, nil
+}
+
+func (r *readRun) Row(node catalog.NodeID, sql string) ([]string, error) {
+	b, err := r.s.join(node, txn.Reader)
+	if err != nil {
+		return nil, err
+	}
+	binding := &pgwire.Binding{ParamFormats: r.x.args.Formats, Params: r.x.args.Params}
+	if err := b.send([]byte(sql), r.x.args.Types, binding, false); err != nil {
+		return nil, err
+	}
+	b.expectRows(nil, nil)
+	rows, err := b.rows()
+	if len(rows) == 0 {
+		return nil, r.inClientTerms(err)
+	}
+	return rows[0], err
+}

@@ -1,0 +1,58 @@
+package session
+
+import (
+	"cmp"
+
+	"github.com/caddy-pgshard/caddy-pgshard/merge"
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+// answerShared tries to answer a quick read of one step from shared connections.
+// If any node declines, the whole read starts again on connections of its own.
+func (r *readRun) answerShared() (answered bool, err error) {
+	s, m := r.s, r.plan.Merge
+	if m == nil || m.Rank != "" || len(r.plan.Parts) > 0 || r.x.plan.Effects.Any(catalog.Clock) ||
+		!s.mayShare(r.x) || s.carriesOIDs(r.x) || !s.pools.Busy(s.wantOn(r.final().First())) {
+		return false, nil
+	}
+	step := r.requests(r.plan.Final, r.final(), r.x.binding.ResultFormats)
+	q, err := step.on(step.nodes.First())
+	if err != nil {
+		return false, err
+	}
+	q.binding.ResultFormats = step.formats
+	if err := s.cluster.Txn().Admit(s.ctx, step.nodes); err != nil {
+		return false, err
+	}
+	ticket, err := s.cluster.Txn().BeginRead(s.ctx, step.nodes, 0)
+	if err != nil {
+		return false, err
+	}
+	jobs := r.submit(step.nodes, &q)
+	sources := make([]merge.Source, len(jobs))
+	answered = true
+	for i := range jobs {
+		ok, failure := jobs[i].Wait(s.ctx)
+		answered, err, sources[i] = answered && ok, cmp.Or(err, failure), &merge.Buffer{Frames: jobs[i].Reply}
+	}
+	if !ticket.End() || !answered {
+		return false, err
+	}
+	return true, r.send(sources, func() error { return nil })
+}
+
+func (r *readRun) submit(nodes catalog.NodeSet, q *request) []pool.Job {
+	s := r.s
+	statement := pool.Statement{SQL: s.encode(q.sql)}
+	if q.keep {
+		statement.ID = pool.Identify(s.meaning, q.sql, q.types)
+	}
+	jobs := make([]pool.Job, 0, nodes.Len())
+	for node := range nodes.All() {
+		statement.Types = s.typesFor(node, q.types)
+		jobs = append(jobs, pool.Job{Statement: statement, Binding: &q.binding})
+		s.pools.Submit(s.wantOn(node), &jobs[len(jobs)-1])
+	}
+	return jobs
+}
