@@ -111,7 +111,7 @@ func (s *Session) declareAcross(c *cursor, declared *routing.Cursor, prefix stri
 		}
 	}
 	if err != nil {
-		return r.inClientTerms(err)
+		return withoutPosition(err)
 	}
 	return s.complete("DECLARE CURSOR")
 }

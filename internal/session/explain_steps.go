@@ -90,7 +90,7 @@ func (s *Session) explainRead(explain *routing.Explanation, prefix string, x *ex
 			return nil, pgerr.Refuse("EXPLAIN ANALYZE would run this query's functions twice", "Use EXPLAIN without ANALYZE.")
 		}
 		if err := r.runParts(); err != nil {
-			return nil, r.inClientTerms(err)
+			return nil, withoutPosition(err)
 		}
 	}
 	for i, nodes := range r.placed {
@@ -107,7 +107,7 @@ func (s *Session) explainRead(explain *routing.Explanation, prefix string, x *ex
 			}
 		}
 		if err != nil {
-			return nil, r.inClientTerms(err)
+			return nil, withoutPosition(err)
 		}
 		steps = append(steps, step)
 	}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/merge"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
@@ -41,9 +40,9 @@ func (s *Session) runRead(x *execution) error {
 		return err
 	}
 	if err := r.runParts(); err != nil {
-		return r.inClientTerms(err)
+		return withoutPosition(err)
 	}
-	return r.inClientTerms(r.answer())
+	return withoutPosition(r.answer())
 }
 
 // planRead chooses a plan that can have one snapshot of each node in the client's transaction.
@@ -102,16 +101,6 @@ func (r *readRun) describe() (err error) {
 	}
 	r.fields = d.fields
 	return nil
-}
-
-// inClientTerms drops an error's position, which is in SQL that the client did not write.
-func (r *readRun) inClientTerms(err error) error {
-	if err == nil || pgerr.From(err).Position == 0 {
-		return err
-	}
-	e := *pgerr.From(err)
-	e.Position = 0
-	return &e
 }
 
 // join returns a node's branch, in the role that the statement's effects give it there.

@@ -23,7 +23,7 @@ type nodePortal struct {
 }
 
 // A batch starts small, and then aims at portalBatchBytes.
-const firstBatchRows, maxBatchRows, portalBatchBytes = 64, 8192, 512 << 10
+const firstPortalRows, maxPortalRows, portalBatchBytes = 64, 8192, 512 << 10
 
 func (r *readRun) openPortals(formats []int16) (nodePortals, error) {
 	r.s.begin()
@@ -36,7 +36,7 @@ func (r *readRun) openPortals(formats []int16) (nodePortals, error) {
 	}
 	portals := make(nodePortals, len(replies))
 	for i, reply := range replies {
-		portals[i] = &nodePortal{b: reply.b, step: &step, batch: firstBatchRows}
+		portals[i] = &nodePortal{b: reply.b, step: &step, batch: firstPortalRows}
 	}
 	return portals, replies.stop(false)
 }
@@ -85,7 +85,7 @@ func (p *nodePortal) collect() error {
 		row, err := rows.Next()
 		if row == nil {
 			p.Frames, p.ended = p.room, !rows.suspended
-			p.batch = max(1, min(maxBatchRows, 4*p.batch, p.batch*portalBatchBytes/(len(p.room)+1)))
+			p.batch = max(1, min(maxPortalRows, 4*p.batch, p.batch*portalBatchBytes/(len(p.room)+1)))
 			return err
 		}
 		p.room = append(p.room, row...)

@@ -24,7 +24,7 @@ func (r *readRun) Describe(sql string) ([]routing.Column, error) {
 	}
 	d, err := b.describe(r.s.encode([]byte(sql)), r.x.args.Types)
 	if err != nil {
-		return nil, r.inClientTerms(err)
+		return nil, withoutPosition(err)
 	}
 	columns := make([]routing.Column, len(d.fields))
 	for i, field := range d.fields {
@@ -49,7 +49,7 @@ func (r *readRun) Row(node catalog.NodeID, sql string) ([]string, error) {
 	b.expectRows(nil, nil)
 	rows, err := b.rows()
 	if len(rows) == 0 {
-		return nil, r.inClientTerms(err)
+		return nil, withoutPosition(err)
 	}
 	return rows[0], err
 }

@@ -13,8 +13,13 @@ import (
 func (r *readRun) answerShared() (answered bool, err error) {
 	s, m := r.s, r.plan.Merge
 	if m == nil || m.Rank != "" || len(r.plan.Parts) > 0 || r.x.plan.Effects.Any(catalog.Clock) ||
-		!s.mayShare(r.x) || s.carriesOIDs(r.x) || !s.pools.Busy(s.wantOn(r.final().First())) {
+		!s.mayShare(r.x) || !s.pools.Busy(s.wantOn(r.final().First())) {
 		return false, nil
+	}
+	for node := range r.final().All() {
+		if s.carriesOIDs(r.x, node) {
+			return false, nil
+		}
 	}
 	step := r.requests(r.plan.Final, r.final(), r.x.binding.ResultFormats)
 	q, err := step.on(step.nodes.First())

@@ -29,7 +29,7 @@ func (s *Session) runWrite(x *execution) error {
 	}
 	x.args.Types = d.params
 	s.begin()
-	plan, err := x.plan.Write(&x.args, s.writeClock)
+	plan, err := x.plan.Write(&x.args, func() (routing.Clock, error) { return s.readClock(s.snapshot.Home) })
 	if err != nil {
 		return err
 	}
@@ -69,19 +69,6 @@ func (s *Session) describeWrite(x *execution) (*description, error) {
 		s.server.descriptions.Set(id, d)
 	}
 	return d, err
-}
-
-func (s *Session) writeClock() (routing.Clock, error) {
-	b, err := s.join(s.snapshot.Home, 0)
-	if err != nil {
-		return routing.Clock{}, err
-	}
-	b.query("SELECT pgshard.carry(pg_catalog.now()), pgshard.carry(pg_catalog.statement_timestamp())")
-	rows, err := b.rows()
-	if err != nil {
-		return routing.Clock{}, err
-	}
-	return routing.Clock{Transaction: rows[0][0], Statement: rows[0][1]}, nil
 }
 
 // routeOfWrite is EXPLAIN (ROUTE) for a write that is not for one node.
