@@ -18,6 +18,10 @@ func deparseExactly(stmt *pg.Node) (string, error) {
 			// Special syntax such as AT TIME ZONE is only a spelling of a plain call.
 			call.Funcformat = pg.CoercionForm_COERCE_EXPLICIT_CALL
 		}
+		// The deparser's own spellings of types are not all equivalent: it writes bpchar as char, which is char(1).
+		if name, ok := part.(*pg.TypeName); ok && dottedName(name.Names).Schema == systemSchema && len(name.Typmods) == 0 {
+			name.Names = nameNodes(marker, dottedName(name.Names).Name)
+		}
 		for _, operand := range operandsOf(part) {
 			if isCompound(operand) {
 				compound = append(compound, operand)
@@ -29,7 +33,7 @@ func deparseExactly(stmt *pg.Node) (string, error) {
 		operand.Node = pg.MakeFuncCallNode(nameNodes(marker), []*pg.Node{{Node: operand.Node}}, -1).Node
 	}
 	sql, err := deparse(stmt)
-	return strings.ReplaceAll(sql, marker+"(", "("), err
+	return strings.NewReplacer(marker+"(", "(", marker+".", systemSchema+".").Replace(sql), err
 }
 
 // operandsOf returns the parts that the grammar puts next to an operator or a keyword.
