@@ -30,7 +30,10 @@ func localExample(t *testing.T, c *harness.Cluster, file string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pairs := []string{"{env.PGSHARD_PASSWORD}", harness.ServicePassword, "http://:8080 {", "http://" + harness.FreeAddr(t) + " {\nbind 127.0.0.1"}
+	pairs := []string{
+		"{env.PGSHARD_PASSWORD}", harness.ServicePassword, "10.0.0.0/8", "127.0.0.0/8",
+		"http://:8080 {", "http://" + harness.FreeAddr(t) + " {\nbind 127.0.0.1",
+	}
 	for i, node := range c.Nodes {
 		pairs = append(pairs, "10.0.0."+strconv.Itoa(i+1)+":5432", node.Addr())
 	}
@@ -67,7 +70,11 @@ func TestCaddyfileExamples(t *testing.T) {
 			name := exampleCluster.FindStringSubmatch(text)[1]
 			text = exampleCluster.ReplaceAllString(text, "$0\ndatabase "+c.Database)
 			c.Run(t, strings.Replace(text, "\n{\n", "\n{\nadmin "+c.AdminAddr+"\n", 1))
-			useExample(t, c, name)
+			if !strings.Contains(text, "proxy_protocol") {
+				useExample(t, c, name)
+			} else if err := loginFrom(t, "192.0.2.7", conninfo(c, c.Addr, "sslmode=require dbname="+name)); err != nil {
+				t.Fatal(err)
+			}
 		})
 	}
 }

@@ -40,11 +40,13 @@ func TestClustersShareAListenerWithOtherRoutes(t *testing.T) {
 		t.Errorf("the site answered %q", body)
 	}
 
-	kept := pgtest.Connect(t, p.URL())
+	kept, removed := p.Connect(t), pgtest.Connect(t, conninfo(first, p.Addr, "dbname=alias"))
 	p.Config.Global = ""
 	p.Reload(t)
 	harness.WantError(t, tryLogin(t, conninfo(first, p.Addr, "dbname=alias")), "3D000")
 	pgtest.Exec(t, kept, "SELECT 1")
+	_, err = removed.WaitForNotification(t.Context())
+	harness.WantError(t, err, "57P01")
 }
 
 // loginFrom logs in over loopback, behind a PROXY header that names source.

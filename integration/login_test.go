@@ -64,3 +64,22 @@ func TestStartupOptionsReachTheSession(t *testing.T) {
 		t.Fatalf("got %s", got)
 	}
 }
+
+func TestCancelKeySuitsTheProtocol(t *testing.T) {
+	c := harness.Start(t, harness.Config{Handler: "tls localhost"})
+	home := c.ConnectNode(t, 0)
+	for options, size := range map[string]int{"sslmode=disable": 4, "sslmode=require max_protocol_version=3.2": 32} {
+		conn := pgtest.Connect(t, conninfo(c, c.Addr, options)).PgConn()
+		if got := len(conn.SecretKey()); got != size {
+			t.Errorf("%s: the secret has %d bytes, want %d", options, got, size)
+		}
+		sleeping := conn.Exec(t.Context(), "SELECT pg_sleep(60)")
+		harness.Eventually(t, "the statement to run", func() bool {
+			return pgtest.Value[bool](t, home, "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database())")
+		})
+		if err := conn.CancelRequest(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		harness.WantError(t, sleeping.Close(), "57014")
+	}
+}

@@ -78,6 +78,7 @@ func activeClusters() map[string]*cluster.Cluster {
 type pooledCluster struct{ *cluster.Cluster }
 
 func (c pooledCluster) Destruct() error {
+	sessions.Evict(c.Cluster)
 	c.Close()
 	return nil
 }

@@ -11,15 +11,17 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
+// Protocol 3.0 fixes the length of a cancel secret. For 3.2 this is Postgres's choice.
+const shortSecretBytes, longSecretBytes = 4, 32
+
 // Hello is a client's StartupMessage.
 type Hello struct {
 	User, Database string
 	// Settings holds the other parameters and those within `options`, by their
 	// names in lower case.
 	Settings map[string]string
-	// LongKeys says that the client speaks protocol 3.2, whose cancel keys may be
-	// longer than four bytes.
-	LongKeys bool
+	// SecretSize is the length of cancel secret that suits the client's protocol.
+	SecretSize int
 
 	// extensions are the protocol options that the client asked for.
 	extensions []string
@@ -37,7 +39,10 @@ func parseHello(version uint32, payload []byte) (*Hello, error) {
 	if pairs < 0 || pairs%2 != 0 || words[pairs] != "" || words[pairs+1] != "" {
 		return nil, violation("invalid startup packet layout: expected terminator as last byte")
 	}
-	hello := &Hello{Settings: map[string]string{}, LongKeys: version >= protocol32}
+	hello := &Hello{Settings: map[string]string{}, SecretSize: shortSecretBytes}
+	if version >= protocol32 {
+		hello.SecretSize = longSecretBytes
+	}
 	var options string
 	for pair := range slices.Chunk(words[:pairs], 2) {
 		switch name, value := pair[0], pair[1]; {

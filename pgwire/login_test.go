@@ -170,7 +170,7 @@ func openDoor(t *testing.T, door Door) (address string) {
 		}
 		conn, err := startup.Admit()
 		if err == nil {
-			_, err = conn.Write(AppendReady(AppendBackendKeyData(nil, 1, 2), TxIdle))
+			_, err = conn.Write(AppendReady(AppendBackendKeyData(nil, 1, []byte("four")), TxIdle))
 		}
 		return err
 	}

@@ -105,8 +105,9 @@ func AppendParameterStatus(dst []byte, name, value string) []byte {
 }
 
 // AppendBackendKeyData gives a client what it needs to cancel a statement.
-func AppendBackendKeyData(dst []byte, pid, secret uint32) []byte {
-	return compose(dst, &pgproto3.BackendKeyData{ProcessID: pid, SecretKey: secret})
+func AppendBackendKeyData(dst []byte, pid uint32, secret []byte) []byte {
+	dst, start := BeginFrame(dst, MsgBackendKeyData)
+	return EndFrame(append(binary.BigEndian.AppendUint32(dst, pid), secret...), start)
 }
 
 // AppendNotification delivers a NOTIFY.

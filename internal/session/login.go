@@ -87,7 +87,10 @@ func logIn(ctx context.Context, startup *pgwire.Startup, hello *pgwire.Hello, c 
 			"Grant the role CONNECT on the database.")
 	}
 	conn, err := startup.Admit()
-	return client{conn: conn, cluster: c, user: hello.User, key: key, defaults: role.Defaults, settings: hello.Settings}, err
+	return client{
+		conn: conn, cluster: c, user: hello.User, key: key,
+		defaults: role.Defaults, settings: hello.Settings, secretSize: hello.SecretSize,
+	}, err
 }
 
 // verifierOf returns the role's verifier, or why it has none.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
-	"encoding/binary"
 	"fmt"
 	"math"
 	"net"
@@ -56,6 +55,8 @@ type client struct {
 	defaults string
 	// settings are the startup parameters and options, by lower-case name.
 	settings map[string]string
+	// secretSize is the length of its cancel secret.
+	secretSize int
 }
 
 // NewServer returns a Server with no sessions.
@@ -109,7 +110,8 @@ func (srv *Server) admit(s *Session) error {
 		srv.lastPID = max(firstPID, (srv.lastPID+1)&math.MaxInt32)
 		s.pid = srv.lastPID
 	}
-	_, _ = rand.Read(s.secret[:]) // never fails
+	s.secret = make([]byte, s.login.secretSize)
+	_, _ = rand.Read(s.secret) // never fails
 	srv.sessions[s.pid] = s
 	return nil
 }
@@ -142,7 +144,7 @@ func (srv *Server) cancel(pid uint32, secret []byte) {
 	srv.mu.Lock()
 	s := srv.sessions[pid]
 	srv.mu.Unlock()
-	if s != nil && subtle.ConstantTimeCompare(secret, s.secret[:]) == 1 {
+	if s != nil && subtle.ConstantTimeCompare(secret, s.secret) == 1 {
 		s.canceller.cancel(errCanceled)
 	}
 }
@@ -180,6 +182,15 @@ func (srv *Server) Shutdown(ctx context.Context) {
 	}
 }
 
+// Evict ends the sessions of a cluster that is no longer served.
+func (srv *Server) Evict(c *cluster.Cluster) {
+	srv.each(func(s *Session) {
+		if s.cluster == c {
+			s.evict()
+		}
+	})
+}
+
 func (srv *Server) each(do func(*Session)) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
@@ -189,5 +200,5 @@ func (srv *Server) each(do func(*Session)) {
 }
 
 func (s *Session) appendKeyData(dst []byte) []byte {
-	return pgwire.AppendBackendKeyData(dst, s.pid, binary.BigEndian.Uint32(s.secret[:]))
+	return pgwire.AppendBackendKeyData(dst, s.pid, s.secret)
 }

@@ -26,7 +26,7 @@ type Session struct {
 	login   client
 	role    *pool.Role
 	pid     uint32
-	secret  [4]byte
+	secret  []byte
 
 	conn net.Conn
 	in   *pgwire.Reader
