@@ -106,17 +106,21 @@ func (p *copyPair) load(t *testing.T, table, rest, data string) {
 		tag, err := conn.PgConn().CopyFrom(t.Context(), reader, sql)
 		got := []string{p.outcome(conn, tag, err)}
 		rows := conn.PgConn().ExecParams(t.Context(), "SELECT * FROM "+table, nil, nil, nil, nil).Read()
+		if rows.Err != nil && conn.PgConn().TxStatus() != 'E' {
+			t.Fatal(rows.Err)
+		}
 		for _, row := range rows.Rows {
 			got = append(got, fmt.Sprintf("%q %v", row, slices.IndexFunc(row, func(v []byte) bool { return v == nil })))
 		}
 		slices.Sort(got[1:])
 		return got
 	}
-	if want, got := run(p.oracle), run(p.proxy); !slices.Equal(want, got) {
+	want, got := run(p.oracle), run(p.proxy)
+	if !slices.Equal(want, got) {
 		t.Errorf("%s with %.200q (-oracle +proxy):\n%.2000s", sql, data, cmp.Diff(want, got))
 	}
-	if p.oracle.PgConn().TxStatus() == 'I' {
-		p.exec(t, "TRUNCATE "+table+" RESTART IDENTITY")
+	if p.oracle.PgConn().TxStatus() == 'I' && len(want)+len(got) > 2 {
+		p.exec(t, "DELETE FROM "+table)
 	}
 }
 
@@ -217,11 +221,14 @@ func TestCopyFromDrawsDefaults(t *testing.T) {
 		{"(name) FROM STDIN (HEADER)", numbered(40_000, "%d\n") + "a\tb\n"},
 	} {
 		p.load(t, "counted", c.rest, c.data)
+		p.exec(t, "TRUNCATE counted RESTART IDENTITY")
 	}
-	// Each row refers to the last, which a node would miss if its COPY were divided.
-	p.load(t, "tree", "(tenant, parent) FROM STDIN", strings.Repeat("1\t40000\n", 40_000))
+	// The first row refers to the last, which a node would miss if its COPY were divided.
+	p.exec(t, "CREATE INDEX ON tree (tenant, parent)")
+	p.load(t, "tree", "(tenant, parent) FROM STDIN", "1\t33000\n"+strings.Repeat("1\t\\N\n", 32_999))
+	p.exec(t, "TRUNCATE tree RESTART IDENTITY")
 	for tenant := range 5 {
-		p.load(t, "tree", "(tenant, parent) FROM STDIN", fmt.Sprintf("%[1]d\t2\n%[1]d\t1\n", tenant))
+		p.load(t, "tree", "(tenant, parent) FROM STDIN", fmt.Sprintf("%[1]d\t%[2]d\n%[1]d\t%[2]d\n", tenant, 2*tenant+2))
 	}
 
 	if _, err := p.proxy.PgConn().CopyFrom(t.Context(), strings.NewReader("a\nb\n"), "COPY stamped (name) FROM STDIN"); err != nil {

@@ -50,7 +50,7 @@ func TestCopyTo(t *testing.T) {
 	options := []string{
 		"", "(HEADER, DELIMITER '|', NULL 'nil')", "CSV HEADER", "(FORMAT csv, FORCE_QUOTE *)", "CSV FORCE QUOTE name",
 		`(FORMAT csv, QUOTE '''', ESCAPE '\', DELIMITER ';', NULL 'nil')`, "(ENCODING 'SJIS', DELIMITER '|')", "(ENCODING 'utf-8')",
-		"(FORMAT csv, FORCE_QUOTE (nothing))", "(FORCE_NULL (name))", "(FORMAT xml)",
+		"(FORCE_NULL (name))", "(FORMAT xml)",
 	}
 	for _, source := range []string{
 		"hashed", "hashed (name)", "copied", "spread (n, name)", "global", "away",
@@ -66,6 +66,7 @@ func TestCopyTo(t *testing.T) {
 		"COPY counted (twice) TO STDOUT",
 		"COPY hashed (nothing) TO STDOUT",
 		"COPY nothing TO STDOUT",
+		"COPY (TABLE hashed) TO STDOUT (FORMAT csv, FORCE_QUOTE (nothing))",
 		"COPY (SELECT FROM hashed) TO STDOUT",
 		"COPY (SELECT nothing FROM hashed) TO STDOUT",
 		"COPY (SELECT 1 / (n - n) FROM hashed WHERE n > 0) TO STDOUT",

@@ -55,7 +55,7 @@ func TestKeySpellings(t *testing.T) {
 			}
 		}
 	}
-	s.Compare(t, "single", `INSERT INTO t12 VALUES ($1) \bind 1.005`)
+	s.Compare(t, "", `INSERT INTO t12 VALUES ($1) \bind 1.005`)
 	c.CompareTables(t)
 }
 

@@ -2,8 +2,8 @@ package session
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -58,13 +58,10 @@ func (c *copyIn) askAndDeal(rows []pgwire.CopyRow) error {
 		// This notes the open questions. A fault is met again below, in its turn.
 		_, _ = c.dealer.deal(&rows[i])
 	}
-	var rejected error
 	for k := range c.dealer.asked {
-		err := c.askKeys(k)
-		if err != nil && !isDataError(err) {
+		if err := c.askKeys(k); err != nil {
 			return err
 		}
-		rejected = cmp.Or(rejected, err)
 	}
 	for i := range rows {
 		if _, err := c.deal(&rows[i]); err != nil {
@@ -72,23 +69,20 @@ func (c *copyIn) askAndDeal(rows []pgwire.CopyRow) error {
 		}
 	}
 	c.dealer.forgetAnswers()
-	// The node that got the rejected key says so too, and names its line.
-	return rejected
+	return nil
 }
 
-func isDataError(err error) bool { return strings.HasPrefix(pgerr.From(err).Code, "22") }
-
 // askKeys has Postgres hash the open values of key column k. If it rejects one,
-// that and the later ones count as invalid.
+// the COPY ends at that row, so the later ones need no answer.
 func (c *copyIn) askKeys(k int) error {
 	asked := &c.dealer.asked[k]
 	open := asked.open
 	if asked.open = nil; len(open) == 0 {
 		return nil
 	}
-	values := make([][]byte, len(open))
+	values := make(pgtype.FlatArray[[]byte], len(open))
 	for i, value := range open {
-		values[i], asked.answers[value] = []byte(value), keyAnswer{given: true}
+		values[i] = []byte(value)
 	}
 	array, err := pgtype.NewMap().Encode(pgtype.ByteaArrayOID, pgwire.BinaryFormat, values, nil)
 	if err != nil {
@@ -100,8 +94,8 @@ func (c *copyIn) askKeys(k int) error {
 		if err != nil {
 			return err
 		}
+		// The home node must still be able to take the rows before a rejected key.
 		home.conn.Hidden("SAVEPOINT pgshard_keys")
-		defer home.conn.Hidden("RELEASE pgshard_keys")
 		if err := home.send([]byte(c.plan.HashSQL(k, c.format.Encoding)), []uint32{pgtype.ByteaArrayOID}, &binding, false); err != nil {
 			return err
 		}
@@ -110,12 +104,18 @@ func (c *copyIn) askKeys(k int) error {
 			asked.answers[open[0]], open = keyAnswer{hash: uint64(hash), given: true, valid: err == nil}, open[1:]
 			return nil
 		})
-		if err != nil {
+		if isDataError(err) && len(open) > 0 {
+			asked.answers[open[0]], err = keyAnswer{rejection: err}, nil
 			home.conn.Hidden("ROLLBACK TO pgshard_keys")
+		}
+		if err == nil {
+			home.conn.Hidden("RELEASE pgshard_keys")
 		}
 		return err
 	})
 }
+
+func isDataError(err error) bool { return err != nil && strings.HasPrefix(pgerr.From(err).Code, "22") }
 
 // atHome lets ask use the home node. A node in COPY answers no query, so its
 // COPY is ended here, and another starts with its next rows.
@@ -194,7 +194,7 @@ func (c *copyIn) countDefaults(rows []pgwire.CopyRow) []int {
 }
 
 // defaultsOf splits a row as the client sent it, and yields the columns that need a drawn value.
-func (c *copyIn) defaultsOf(row *pgwire.CopyRow) func(yield func(int) bool) {
+func (c *copyIn) defaultsOf(row *pgwire.CopyRow) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		plan, fields := c.plan, c.dealer.fields
 		needed := 0

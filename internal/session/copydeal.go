@@ -42,6 +42,8 @@ type askedKeys struct {
 type keyAnswer struct {
 	hash         uint64
 	given, valid bool
+	// rejection is Postgres's error, if it would not take the value.
+	rejection error
 }
 
 func newCopyDealer(plan *routing.CopyInPlan, format *pgwire.CopyFormat, env pghash.Env) *copyDealer {
@@ -97,7 +99,10 @@ func (d *copyDealer) owner(placement *catalog.Placement) (catalog.NodeSet, error
 		if err != nil {
 			return 0, err
 		}
-		key = keyAnswer{pghash.Combine(key.hash, column.hash), key.given && column.given, key.valid && column.valid}
+		if column.rejection != nil {
+			return placement.Nodes.First().Set(), column.rejection
+		}
+		key = keyAnswer{hash: pghash.Combine(key.hash, column.hash), given: key.given && column.given, valid: key.valid && column.valid}
 	}
 	switch {
 	case !key.given:
