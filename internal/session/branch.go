@@ -48,15 +48,10 @@ func (b *branch) prepare(sql []byte, types []uint32, keep bool) string {
 }
 
 // send queues one run of sql with parameters, as a request of its own.
-func (b *branch) send(sql []byte, types []uint32, binding *pgwire.Binding, keep bool) error {
-	binding, err := b.s.bindingFor(b.node, types, binding)
-	if err != nil {
-		return err
-	}
+func (b *branch) send(sql []byte, types []uint32, binding *pgwire.Binding, keep bool) {
 	b.conn.Bind("", b.prepare(sql, types, keep), binding)
 	b.conn.Execute("", 0)
 	b.conn.Sync()
-	return nil
 }
 
 // flush writes what is queued, so that the node works while others are read.

@@ -96,9 +96,7 @@ func (c *copyIn) askKeys(k int) error {
 		}
 		// The home node must still be able to take the rows before a rejected key.
 		home.conn.Hidden("SAVEPOINT pgshard_keys")
-		if err := home.send([]byte(c.plan.HashSQL(k, c.format.Encoding)), []uint32{pgtype.ByteaArrayOID}, &binding, false); err != nil {
-			return err
-		}
+		home.send([]byte(c.plan.HashSQL(k, c.format.Encoding)), []uint32{pgtype.ByteaArrayOID}, &binding, false)
 		_, err = home.each(func(row [][]byte) error {
 			hash, err := strconv.ParseInt(string(row[0]), 10, 64)
 			asked.answers[open[0]], open = keyAnswer{hash: uint64(hash), given: true, valid: err == nil}, open[1:]

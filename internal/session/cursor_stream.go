@@ -144,9 +144,7 @@ func (c *cursorStream) send(x *execution, count int64) (int64, error) {
 func (c *cursorStream) format(batch *merge.Rows, columns []routing.Column, formats []int16) error {
 	b := c.portals[0].b
 	binding := &pgwire.Binding{ParamFormats: allBinary, Params: batch.Arrays(), ResultFormats: formats}
-	if err := b.send([]byte(routing.CarriedSQL(columns, 1)), batch.Types(), binding, false); err != nil {
-		return err
-	}
+	b.send([]byte(routing.CarriedSQL(columns, 1)), batch.Types(), binding, false)
 	b.expectRows(c.fields, formats)
 	for rows := (reply{b: b}); ; {
 		row, err := rows.Next()

@@ -145,9 +145,7 @@ func (r *ddlRun) sqlFor(b *branch) (sql string, verbatim bool) {
 func (r *ddlRun) send(b *branch) error {
 	switch sql, verbatim := r.sqlFor(b); {
 	case len(r.x.binding.Params) > 0 || r.x.stmt != nil && r.x.stmt.fields() != nil:
-		if err := b.send([]byte(sql), r.x.args.Types, r.x.binding, false); err != nil {
-			return err
-		}
+		b.send([]byte(sql), r.x.args.Types, r.x.binding, false)
 		b.expectRows(r.x.stmt.fields(), r.x.binding.ResultFormats)
 	case verbatim:
 		b.conn.Query(r.x.sql) // with its leading comments, which an error's position counts

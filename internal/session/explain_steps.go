@@ -67,10 +67,7 @@ func (s *Session) explainOn(node catalog.NodeID, prefix string, x *execution) ([
 		return nil, err
 	}
 	binding := &pgwire.Binding{ParamFormats: x.args.Formats, Params: x.args.Params}
-	if err := b.send(append([]byte(prefix), x.args.Text.SQL...), x.args.Types, binding, false); err != nil {
-		return nil, err
-	}
-	b.expectRows(nil, nil)
+	b.send(append([]byte(prefix), x.args.Text.SQL...), x.args.Types, binding, false)
 	return b.rows()
 }
 

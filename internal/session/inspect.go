@@ -26,12 +26,12 @@ func (s *Session) runInspect(x *execution) error {
 	b.conn.Hidden("SAVEPOINT pgshard_direct; SET LOCAL transaction_read_only = on")
 	if x.stmt == nil {
 		b.query(direct.SQL)
-	} else if err := b.send([]byte(direct.SQL), x.args.Types, x.binding, false); err != nil {
-		return err
-	} else if err := s.sendFields(x, x.stmt.fields()); err != nil {
-		return err
 	} else {
+		b.send([]byte(direct.SQL), x.args.Types, x.binding, false)
 		b.expectRows(x.stmt.fields(), x.binding.ResultFormats)
+		if err := s.sendFields(x, x.stmt.fields()); err != nil {
+			return err
+		}
 	}
 	if err := s.forward(b, 0); err != nil {
 		return withoutPosition(err)

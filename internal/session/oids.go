@@ -36,11 +36,6 @@ func (s *Session) fieldsToHome(node catalog.NodeID, frame pgwire.Frame) {
 	}
 }
 
-// bindingFor returns parameters, of the given home types, as a node must be sent them.
-func (s *Session) bindingFor(_ catalog.NodeID, _ []uint32, binding *pgwire.Binding) (*pgwire.Binding, error) {
-	return binding, nil
-}
-
 func (s *Session) oidMap(node catalog.NodeID) pgwire.OIDMap {
 	return pgwire.OIDMap{Types: s.snapshot.Types, ToHome: s.snapshot.Nodes[node].ToHome}
 }

@@ -203,10 +203,7 @@ func (r *readRun) rank(keys *merge.Rows) (order []byte, err error) {
 		return nil, err
 	}
 	binding := &pgwire.Binding{ParamFormats: allBinary, Params: keys.Arrays(), ResultFormats: allBinary}
-	if err := b.send([]byte(r.plan.Merge.Rank), keys.Types(), binding, false); err != nil {
-		return nil, err
-	}
-	b.expectRows(nil, nil)
+	b.send([]byte(r.plan.Merge.Rank), keys.Types(), binding, false)
 	_, err = b.each(func(values [][]byte) error {
 		order = slices.Clone(values[0])
 		return nil

@@ -43,10 +43,7 @@ func (r *readRun) Row(node catalog.NodeID, sql string) ([]string, error) {
 		return nil, err
 	}
 	binding := &pgwire.Binding{ParamFormats: r.x.args.Formats, Params: r.x.args.Params}
-	if err := b.send([]byte(sql), r.x.args.Types, binding, false); err != nil {
-		return nil, err
-	}
-	b.expectRows(nil, nil)
+	b.send([]byte(sql), r.x.args.Types, binding, false)
 	rows, err := b.rows()
 	if len(rows) == 0 {
 		return nil, withoutPosition(err)

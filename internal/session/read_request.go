@@ -159,11 +159,7 @@ func (all replies) bind(branches []*branch, step stepRequests, execute bool) err
 			return err
 		}
 		q.binding.ResultFormats = step.formats
-		binding, err := b.s.bindingFor(b.node, q.types, &q.binding)
-		if err != nil {
-			return err
-		}
-		b.conn.Bind(step.portal, b.prepare(q.sql, q.types, q.keep), binding)
+		b.conn.Bind(step.portal, b.prepare(q.sql, q.types, q.keep), &q.binding)
 		for _, share := range q.shares {
 			share.Drop()
 		}

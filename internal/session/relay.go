@@ -47,10 +47,7 @@ func (s *Session) relay(x *execution, node catalog.NodeID) error {
 	if x.plan.Kind == routing.CopyIn {
 		return s.relayCopyIn(x, b)
 	}
-	due, err := s.enqueue(x, b)
-	if err != nil {
-		return err
-	}
+	due := s.enqueue(x, b)
 	s.pipeline.branch, s.pipeline.due = b, append(s.pipeline.due, due)
 	b.askLastValues()
 	if x.more && x.portal == nil && x.plan.Effects&^(pipelinedEffects|catalog.NextValue) == 0 && b.drawing == nil {
@@ -78,21 +75,17 @@ func (x *execution) size() int {
 }
 
 // enqueue queues the statement, and returns what the reply must still give the client.
-func (s *Session) enqueue(x *execution, b *branch) (owed, error) {
+func (s *Session) enqueue(x *execution, b *branch) owed {
 	if x.stmt == nil {
 		b.conn.Query(x.sql)
-		return x.owed, nil
-	}
-	binding, err := s.bindingFor(b.node, x.args.Types, x.binding)
-	if err != nil {
-		return 0, err
+		return x.owed
 	}
 	portal := ""
 	if x.portal != nil {
 		portal = x.portal.openOn(b)
 	}
 	name, _ := b.conn.Prepare(s.onNode(x.stmt, b.node))
-	b.conn.Bind(portal, name, binding)
+	b.conn.Bind(portal, name, x.binding)
 	if x.owed&(owesDescription|owesFields) != 0 {
 		b.conn.Describe(pgwire.Portal, portal)
 	}
@@ -100,11 +93,11 @@ func (s *Session) enqueue(x *execution, b *branch) (owed, error) {
 		b.conn.Execute(portal, x.limit)
 	}
 	b.conn.Sync()
-	b.expectRows(x.stmt.fields(), binding.ResultFormats)
+	b.expectRows(x.stmt.fields(), x.binding.ResultFormats)
 	if x.owed&owesParse != 0 && x.stmt.description != nil {
-		return x.owed | knownValid, nil
+		return x.owed | knownValid
 	}
-	return x.owed, nil
+	return x.owed
 }
 
 // knownValid marks an owed ParseComplete that need not wait for the node's.

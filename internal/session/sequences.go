@@ -99,7 +99,8 @@ func (b *branch) askLastValues() {
 		}
 		names = "ARRAY[" + strings.Join(literals, ", ") + "]"
 	}
-	b.asked = b.send(fmt.Appendf(nil, "SELECT pgshard.last_values(%s)", names), nil, &textBinding, true) == nil
+	b.send(fmt.Appendf(nil, "SELECT pgshard.last_values(%s)", names), nil, &textBinding, true)
+	b.asked = true
 }
 
 // keepLastValues learns what the branch has drawn, after a statement that ended
@@ -152,9 +153,7 @@ func (s *Session) draw(draw *routing.Draw, row func(pgwire.Frame) error) error {
 	if draw.Binary {
 		binding = &binaryBinding
 	}
-	if err := b.send([]byte(draw.SQL), nil, binding, true); err != nil {
-		return err
-	}
+	b.send([]byte(draw.SQL), nil, binding, true)
 	b.askLastValues()
 	return b.keepLastValues((&part{branch: b, to: receiver{row: row}}).await())
 }

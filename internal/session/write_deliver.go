@@ -93,9 +93,7 @@ func (r *writeRun) send(p *part) error {
 	}
 	// A named statement that goes as it stands is worth keeping prepared.
 	keep := r.x.stmt != nil && r.x.stmt.named && r.x.stmt.cacheable() && p.command.Steady
-	if err := p.send([]byte(sql), types, binding, keep); err != nil {
-		return err
-	}
+	p.send([]byte(sql), types, binding, keep)
 	p.expectRows(p.to.fields, binding.ResultFormats)
 	p.command = routing.Command{}
 	return p.flush()
@@ -230,9 +228,7 @@ func (r *writeRun) mend(b *branch, target *routing.Target, rows [][]byte) error 
 		if err := setRole("replica"); err != nil {
 			return err
 		}
-		if err := b.send([]byte(target.Mend.SQL), types, binding, false); err != nil {
-			return err
-		}
+		b.send([]byte(target.Mend.SQL), types, binding, false)
 		if tag, err := b.finish(); err != nil {
 			return err
 		} else if tagCount(tag) != int64(len(rows)) {

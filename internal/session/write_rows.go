@@ -150,9 +150,7 @@ func (r *writeRun) Ask(sql string, array [][]byte) (rows [][][]byte, err error) 
 		return nil, err
 	}
 	err = r.s.aside(func(b *branch) error {
-		if err := b.send([]byte(sql), types, binding, true); err != nil {
-			return err
-		}
+		b.send([]byte(sql), types, binding, true)
 		return (&part{branch: b, to: r.toRows(&rows, 1)}).await()
 	})
 	return rows, err
