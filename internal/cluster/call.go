@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/caddy-pgshard/caddy-pgshard/internal/move"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
@@ -39,6 +40,9 @@ const (
 	opSetRecords    operation = "set_records"
 	opSetFences     operation = "set_fences"
 	opHashKeys      operation = "hash_keys"
+	opSetMove       operation = "set_move"
+	opSizes         operation = "sizes"
+	opObstacle      operation = "obstacle"
 )
 
 func (op operation) privileged() bool {
@@ -80,6 +84,14 @@ func (t *nodeTable) call(ctx context.Context, node member, op operation, args []
 	}
 	err = n.service.QueryRow(ctx, runQuery, op, args).Scan(&answer)
 	return answer, n.blame(err)
+}
+
+// txCaller runs operations as the service role, inside a transaction on several nodes.
+type txCaller struct{ *move.Tx }
+
+func (tx txCaller) call(ctx context.Context, node member, op operation, args []byte) (answer []byte, err error) {
+	err = tx.Conn(node.ID).QueryRow(ctx, "SELECT pgshard.run($1, $2)", op, args).Scan(&answer)
+	return answer, err
 }
 
 // Asker runs the proxy's own queries on a client's connections, inside its transaction.

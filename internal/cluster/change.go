@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
@@ -25,6 +26,8 @@ type privateState struct {
 	// positions holds the last change that was applied, by node.
 	positions map[catalog.NodeID]int64
 	xids      map[catalog.NodeID]string
+	// goals are the tables whose rows the transaction has asked to move.
+	goals []uint32
 }
 
 // statement is one DDL statement being taken into its transaction's view.
@@ -50,7 +53,7 @@ func (c *Cluster) AfterDDL(ctx context.Context, asker Asker, before *catalog.Sna
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	if s.roster().all() != before.Members {
+	if s.roster().all() != before.Members || s.private.base.snapshot.Members != before.Members {
 		return nil, pgerr.New(pgerr.SerializationFailure, "a node joined or left the cluster during the statement", "Run the transaction again.")
 	}
 	if err := s.place(ctx, change.Placing); err != nil {
@@ -62,12 +65,34 @@ func (c *Cluster) AfterDDL(ctx context.Context, asker Asker, before *catalog.Sna
 	if err := d.checkRules(); err != nil {
 		return nil, err
 	}
-	if misplaced, err := d.misplaced(ctx, true); err != nil {
+	misplaced, err := d.misplaced(ctx, true)
+	if err == nil && len(misplaced) > 0 {
+		d, err = s.postpone(ctx, d, misplaced, change.Placing)
+	}
+	if err != nil {
 		return nil, err
-	} else if len(misplaced) > 0 {
-		return nil, errMisplaced(misplaced[0])
 	}
 	return d.after.snapshot, d.write(ctx)
+}
+
+// postpone turns a placement that needs rows moved into the goal of a move,
+// which starts once the transaction has committed.
+func (s *statement) postpone(ctx context.Context, d *draft, misplaced []*relationRow, placing *routing.Placing) (*draft, error) {
+	if placing == nil || placing.Action != routing.Replace && placing.Action != routing.Deploy {
+		return nil, errMisplaced(misplaced[0])
+	}
+	if err := d.checkMovable(ctx, misplaced); err != nil {
+		return nil, err
+	}
+	p := newPlacer(s.via, &s.material)
+	for oid, goal := range s.records {
+		if table := s.home().relations[oid]; goal != nil && !goal.samePlace(p.current(table)) {
+			r := *p.current(table)
+			r.Goal, r.Staged = goal, nil
+			s.records[oid], s.private.goals = &r, append(slices.Clip(s.private.goals), oid)
+		}
+	}
+	return newDraft(s.via, s.before, s.material, s.records, s.touched), nil
 }
 
 func errMisplaced(table *relationRow) error {
@@ -82,7 +107,7 @@ func (c *Cluster) newStatement(asker Asker, before *view) *statement {
 	s := &statement{before: before, material: newest.material, records: map[uint32]*record{}}
 	private := &privateState{base: newest, positions: map[catalog.NodeID]int64{}, xids: map[catalog.NodeID]string{}}
 	if earlier := before.private; earlier != nil {
-		private.xids = earlier.xids
+		private.xids, private.goals = earlier.xids, earlier.goals
 		if maps.Equal(earlier.base.mirrors, newest.mirrors) {
 			s.mirrors, private.positions = before.mirrors, maps.Clone(earlier.positions)
 		}
@@ -114,8 +139,13 @@ func (s *statement) catchUp(ctx context.Context) error {
 		}
 		home := node.Name == s.homeName
 		q := log.inquiry(home)
-		// Role DDL logs nothing, and may change who can use a schema.
-		q.Schemas = q.Schemas || home && len(q.Relations)+len(q.Functions)+len(q.Types) == 0
+		if home && len(log.Changes) == 0 {
+			// Role DDL fires no event trigger. It may change who can use a schema, and a joining node must not miss it.
+			q.Schemas = true
+			if err := do(ctx, s.via, node, opLogChange, "schemas"); err != nil {
+				return err
+			}
+		}
 		q.Roster = home
 		next, read, err := s.mirrors[node.Name].update(ctx, s.via, node, q)
 		if err != nil {

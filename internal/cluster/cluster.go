@@ -2,8 +2,9 @@
 // the catalog recorded on the home node, and the snapshot that routing reads.
 // It never runs a client's SQL, and never parses SQL.
 //
-// Two loops keep a Cluster current. follow loads what has changed on the nodes
-// and publishes a snapshot; converge brings the record to the declared layout.
+// Three loops keep a Cluster current. follow loads what has changed on the nodes
+// and publishes a snapshot; converge records the declared layout and admits its
+// nodes; move brings the tables to it.
 package cluster
 
 import (
@@ -71,6 +72,7 @@ type Cluster struct {
 	view  atomic.Pointer[view]
 	state atomic.Pointer[State]
 	hold  hold
+	gate  gate
 
 	// loading admits one refresh at a time, and guards loader.
 	loading chan struct{}
@@ -79,10 +81,12 @@ type Cluster struct {
 	publishing sync.Mutex
 	following  *loop
 	converging *loop
+	moving     *loop
+	mover      mover
+	// admitting keeps tables from being spread over some of the nodes that are joining.
+	admitting atomic.Bool
 	// declared is the config that converge last recorded.
-	declared *Config
-	// settled is the view in which converge last found nothing to do.
-	settled *view
+	declared atomic.Pointer[Config]
 }
 
 // New returns a Cluster that dials nothing before Check or Apply.
@@ -95,6 +99,7 @@ func New(name string, log *zap.Logger) *Cluster {
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.following = newLoop(log, "cannot load the catalog", c.follow)
 	c.converging = newLoop(log, "cannot bring the cluster to its layout", c.converge)
+	c.moving = newLoop(log, "cannot bring the data to its layout", c.move)
 	return c
 }
 
@@ -105,6 +110,7 @@ func (c *Cluster) Apply(config Config) {
 	c.start.Do(func() {
 		c.tasks.Go(func() { c.following.run(c.ctx) })
 		c.tasks.Go(func() { c.converging.run(c.ctx) })
+		c.tasks.Go(func() { c.moving.run(c.ctx) })
 		c.tasks.Go(c.listen)
 	})
 	if c.State() == nil {
@@ -114,7 +120,9 @@ func (c *Cluster) Apply(config Config) {
 	c.publish()
 	ctx, cancel := context.WithTimeout(c.ctx, applyWait)
 	defer cancel()
-	_ = c.converging.await(ctx) // the loop logs its failures and tries again
+	// The loops log their failures and try again.
+	_ = c.converging.await(ctx)
+	c.awaitQuickMoves(ctx)
 }
 
 // Close ends the background work and closes every connection.
@@ -153,9 +161,7 @@ func (c *Cluster) Ready(ctx context.Context) (*State, error) {
 func (c *Cluster) publish() {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
-	snapshot := c.view.Load().snapshot
-	c.state.Store(&State{Config: *c.config.Load(), Snapshot: snapshot})
-	c.txn.SetEpoch(snapshot.Epoch)
+	c.state.Store(&State{Config: *c.config.Load(), Snapshot: c.view.Load().snapshot})
 }
 
 // Log returns the logger, whose entries name the cluster.

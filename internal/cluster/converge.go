@@ -2,7 +2,7 @@ package cluster
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"reflect"
 
 	"go.uber.org/zap"
@@ -19,23 +19,39 @@ func (c *Cluster) converge(ctx context.Context) error {
 			return err
 		}
 	}
-	if config != c.declared {
+	if config != c.declared.Load() {
+		c.admitting.Store(true)
 		if err := c.declare(ctx, config); err != nil {
 			return err
 		}
 	}
-	v := c.view.Load()
-	if c.settled != nil && c.settled.sameAs(v) {
-		return nil
-	}
-	err := errors.Join(c.admitNodes(ctx), c.shiftTables(ctx), c.dismissNodes(ctx))
-	if err == nil {
-		c.settled = v
-	}
+	err := c.admitNodes(ctx)
+	c.admitting.Store(false)
 	if c.State() == nil {
+		c.awaitQuickMoves(ctx)
 		c.publish()
 	}
 	return err
+}
+
+// declaration is the argument of pgshard.declare_layout.
+type declaration struct {
+	Digest   string         `json:"digest"`
+	Layout   catalog.Layout `json:"layout"`
+	Insist   bool           `json:"insist"`
+	Approved bool           `json:"approved"`
+}
+
+// declarationOf keeps the part of a layout that all proxies follow. How to
+// reach a node is each proxy's own affair.
+func declarationOf(config *Config) declaration {
+	layout := config.Layout
+	layout.Home, layout.Functions, layout.Nodes = "", nil, nil
+	for _, spec := range config.Layout.Nodes {
+		layout.Nodes = append(layout.Nodes, catalog.NodeSpec{Name: spec.Name, Drain: spec.Drain})
+	}
+	text, _ := json.Marshal(layout) // plain values cannot fail
+	return declaration{Digest: digest(string(text)), Layout: layout}
 }
 
 // declare records a config's layout on the home node and loads the catalog.
@@ -57,23 +73,16 @@ func (c *Cluster) declare(ctx context.Context, config *Config) error {
 	for _, spec := range config.Layout.Nodes {
 		m := recorded.member(spec.Name)
 		if (spec.Name == home.Name || m.Name != "") && !reflect.DeepEqual(m.Spec, spec) {
-			if err := c.setMember(ctx, spec, spec.Name == home.Name); err != nil {
+			if err := do(ctx, &c.nodes, home, opSetMember, member{Name: spec.Name, Spec: spec, Installed: spec.Name == home.Name}); err != nil {
 				return err
 			}
 		}
 	}
 
-	layout, digest := sharedLayout(config.Layout)
-	declaration := struct {
-		Digest string         `json:"digest"`
-		Layout catalog.Layout `json:"layout"`
-		Insist bool           `json:"insist"`
-	}{Digest: digest, Layout: layout}
-	if c.declared != nil {
-		_, before := sharedLayout(c.declared.Layout)
-		declaration.Insist = before != digest
-	}
-	if err := do(ctx, &c.nodes, home, opDeclareLayout, declaration); err != nil {
+	d := declarationOf(config)
+	earlier := c.declared.Load()
+	d.Insist = earlier != nil && declarationOf(earlier).Digest != d.Digest
+	if err := do(ctx, &c.nodes, home, opDeclareLayout, d); err != nil {
 		return err
 	}
 	// Recovery starts before the load: what a dead proxy left prepared may hold locks that it needs.
@@ -85,14 +94,10 @@ func (c *Cluster) declare(ctx context.Context, config *Config) error {
 	if err != nil {
 		return err
 	}
-	if v.roster().Digest != digest {
-		c.log.Warn("a later layout has superseded this proxy's, which follows the catalog", zap.String("remedy", "update its config"))
+	if v.roster().Digest != d.Digest {
+		c.log.Warn("a later layout has superseded this proxy's, which follows the catalog",
+			zap.String("remedy", "update its config, or run `caddy pgshard apply` to go back to this layout"))
 	}
-	c.declared, c.settled = config, nil
+	c.declared.Store(config)
 	return nil
-}
-
-func (c *Cluster) setMember(ctx context.Context, spec catalog.NodeSpec, installed bool) error {
-	home := member{Name: c.identity.Load().Home}
-	return do(ctx, &c.nodes, home, opSetMember, member{Name: spec.Name, Spec: spec, Installed: installed})
 }

@@ -4,10 +4,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
@@ -15,23 +16,37 @@ import (
 type draft struct {
 	via           caller
 	before, after *view
-	// records holds the changed records; a nil one is removed.
-	records map[uint32]*record
+	records       []recordChange
 	// tables are those whose schema or placement may have changed.
 	tables []*relationRow
 	// rewritten are the tables whose keys may have new values.
 	rewritten []uint32
 }
 
+// recordChange is the argument of pgshard.set_records for one table. Either record may be nil.
+type recordChange struct {
+	Relation uint32  `json:"relation"`
+	Was      *record `json:"was"`
+	Now      *record `json:"now"`
+}
+
+func (m *mirror) recordChanges(records map[uint32]*record) (changes []recordChange) {
+	for _, oid := range slices.Sorted(maps.Keys(records)) {
+		if !records[oid].equal(m.records[oid]) {
+			changes = append(changes, recordChange{oid, m.records[oid], records[oid]})
+		}
+	}
+	return changes
+}
+
 // newDraft builds the view that results from giving m the records.
 func newDraft(via caller, before *view, m material, records map[uint32]*record, touched []*relationRow) *draft {
 	home := m.home()
-	records = maps.Clone(records)
-	maps.DeleteFunc(records, func(oid uint32, r *record) bool { return reflect.DeepEqual(r, home.records[oid]) })
-	if len(records) > 0 {
+	changes := home.recordChanges(records)
+	if changes != nil {
 		m = m.withMirror(m.homeName, home.withRecords(records))
 	}
-	d := &draft{via: via, before: before, after: buildView(m, before), records: records}
+	d := &draft{via: via, before: before, after: buildView(m, before), records: changes}
 
 	tables := map[uint32]*relationRow{}
 	for _, row := range touched {
@@ -112,7 +127,7 @@ func (d *draft) misplacedCondition(table *relationRow, node catalog.NodeID) stri
 	switch same := samePlacement(was, now); {
 	case same && !slices.Contains(d.rewritten, table.OID):
 		return ""
-	case !same && (copied(was) || copied(now)):
+	case !same && (copied(was) || copied(now)), now.Policy == catalog.Random && now.Split() && !was.Split():
 		return everyRow
 	}
 	return strayCondition(now, node)
@@ -120,7 +135,48 @@ func (d *draft) misplacedCondition(table *relationRow, node catalog.NodeID) stri
 
 // misplaced returns the tables whose rows would have to move. With lock, the
 // answer holds until the transaction ends.
-func (d *draft) misplaced(ctx context.Context, lock bool) (tables []*relationRow, err error) {
+func (d *draft) misplaced(ctx context.Context, lock bool) ([]*relationRow, error) {
+	return d.findRows(ctx, lock, d.misplacedCondition)
+}
+
+// checkMovable refuses to move tables that the service role must not write, or
+// that have rows without a key.
+func (d *draft) checkMovable(ctx context.Context, tables []*relationRow) error {
+	obstacle, err := call[*struct{ Message, Hint string }](ctx, d.via, d.after.homeMember(), opObstacle, oidsOf(tables))
+	if err != nil {
+		return err
+	}
+	if obstacle != nil {
+		return pgerr.Refuse(obstacle.Message, obstacle.Hint)
+	}
+	keyless, err := d.findRows(ctx, false, d.keylessCondition)
+	if err == nil && len(keyless) > 0 {
+		err = pgerr.New(pgerr.NotNullViolation, fmt.Sprintf("%s has rows with a null value in the distribution key", keyless[0].name()),
+			"Give those rows a key, or choose another key.")
+	}
+	return err
+}
+
+// keylessCondition is true of rows with a NULL in a column that joins the key.
+func (d *draft) keylessCondition(table *relationRow, _ catalog.NodeID) string {
+	var tests []string
+	for _, name := range d.after.relations[table.OID].Placement.KeyNames() {
+		if !table.columnNamed(name).NotNull && !slices.Contains(d.formerPlacement(table).KeyNames(), name) {
+			tests = append(tests, sqltext.Ident(name)+" IS NULL")
+		}
+	}
+	return strings.Join(tests, " OR ")
+}
+
+func oidsOf(rows []*relationRow) (oids []uint32) {
+	for _, row := range rows {
+		oids = append(oids, row.OID)
+	}
+	return oids
+}
+
+// findRows returns the tables that have a row which meets its condition on some node.
+func (d *draft) findRows(ctx context.Context, lock bool, conditionOf func(*relationRow, catalog.NodeID) string) ([]*relationRow, error) {
 	found := map[string]bool{}
 	for _, node := range d.after.roster().Members {
 		request := struct {
@@ -131,7 +187,7 @@ func (d *draft) misplaced(ctx context.Context, lock bool) (tables []*relationRow
 			if !table.holdsRows() || d.after.onNode(table, node.ID) == nil {
 				continue
 			}
-			if condition := d.misplacedCondition(table, node.ID); condition != "" {
+			if condition := conditionOf(table, node.ID); condition != "" {
 				request.Probes = append(request.Probes, probe{table.name().SQL(), condition})
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -89,6 +90,6 @@ func unreachable(err error) bool {
 		return false
 	}
 	answer, answered := errors.AsType[*pgconn.PgError](err)
-	// Class 53 is a lack of resources, and 57 a server that starts or stops.
-	return !answered || answer.Code[:2] == "53" || answer.Code[:2] == "57"
+	// A broken connection, a lost race, a lack of resources, a server that starts or stops.
+	return !answered || slices.Contains([]string{"08", "40", "53", "57"}, answer.Code[:2])
 }

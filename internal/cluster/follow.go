@@ -24,6 +24,8 @@ type loader struct {
 	estimated time.Time
 	// release ends the hold that a notice on the home node asked for.
 	release func()
+	// reported is the last switch for which the mover can learn of this proxy's transactions.
+	reported int32
 }
 
 // reading is the outcome of asking one node for its changes.
@@ -78,8 +80,7 @@ func (c *Cluster) refresh(ctx context.Context) (*view, error) {
 	}
 	c.loader.positions = positions
 	v := nextView(m, earlier)
-	c.adopt(v, home.log.Held)
-	return v, nil
+	return v, c.adopt(ctx, v, &home.log)
 }
 
 func (c *Cluster) materialSoFar(ctx context.Context, earlier *view) (material, error) {
@@ -101,25 +102,28 @@ func nextView(m material, earlier *view) *view {
 	return earlier
 }
 
-// adopt makes v the newest view. A hold starts before its epoch is
-// acknowledged, and ends only after what it waited for is published.
-func (c *Cluster) adopt(v *view, held bool) {
-	if held && c.loader.release == nil {
+// adopt makes v the newest view. What log says to hold is held before the epoch
+// is acknowledged, and let go only after what it waited for is published.
+func (c *Cluster) adopt(ctx context.Context, v *view, log *changeLog) error {
+	if log.Held && c.loader.release == nil {
 		c.loader.release = c.hold.take()
 	}
-	if earlier := c.view.Swap(v); earlier != v {
+	earlier := c.view.Swap(v)
+	if earlier != v {
 		c.gatePools()
 		if c.State() != nil {
 			c.publish()
 		}
-		if earlier != nil && !maps.Equal(earlier.mirrors, v.mirrors) {
-			c.converging.wake()
-		}
 	}
-	if !held && c.loader.release != nil {
+	if !log.Held && c.loader.release != nil {
 		c.loader.release()
 		c.loader.release = nil
 	}
+	if err := c.followMove(ctx, v, log.Switch); err != nil {
+		return err
+	}
+	c.txn.SetEpoch(v.epoch)
+	return nil
 }
 
 // readNodes reads the home node first: a change that it shows as finished has

@@ -54,7 +54,9 @@ var migration = []string{
 }
 
 func snapshotDiff(a, b *catalog.Snapshot) string {
-	user := func(name catalog.Name) bool { return !strings.HasPrefix(name.Schema, "pg_") && name.Schema != "information_schema" }
+	user := func(name catalog.Name) bool {
+		return !strings.HasPrefix(name.Schema, "pg_") && name.Schema != "information_schema"
+	}
 	return cmp.Diff(a, b, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(catalog.Snapshot{}, "Origin", "Epoch", "Private"),
 		cmpopts.IgnoreMapEntries(func(name catalog.Name, _ *catalog.Relation) bool { return !user(name) }),
 		cmpopts.IgnoreMapEntries(func(name catalog.Name, _ []*catalog.Function) bool { return !user(name) }))

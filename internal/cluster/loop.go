@@ -11,8 +11,12 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 )
 
-// pollInterval is the longest that a change on the nodes goes unnoticed.
-const pollInterval = 500 * time.Millisecond
+const (
+	// pollInterval is the longest that a change on the nodes goes unnoticed.
+	pollInterval = 500 * time.Millisecond
+	// patience is how long a node may be away before what needs it counts as stuck.
+	patience = 30 * time.Second
+)
 
 // loop repeats a task at every pollInterval, and at once when it is woken.
 type loop struct {
@@ -24,6 +28,9 @@ type loop struct {
 
 	mu   sync.Mutex
 	next *round
+	// err is the outcome of the last run, and failing is when runs began to fail.
+	err     error
+	failing time.Time
 }
 
 // round is one run of a loop's task.
@@ -45,6 +52,7 @@ func (l *loop) run(ctx context.Context) {
 		l.mu.Unlock()
 
 		current.err = l.task(ctx)
+		l.note(current.err)
 		close(current.done)
 		if reason := explain(current.err); reason != logged && ctx.Err() == nil {
 			if logged = reason; reason != "" {
@@ -59,6 +67,25 @@ func (l *loop) run(ctx context.Context) {
 	}
 	l.next.err = ctx.Err()
 	close(l.next.done)
+}
+
+func (l *loop) note(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil {
+		l.failing = time.Now()
+	}
+	l.err = err
+}
+
+// stuck returns the last run's error, unless it may still pass by itself.
+func (l *loop) stuck() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if unreachable(l.err) && time.Since(l.failing) < patience {
+		return nil
+	}
+	return l.err
 }
 
 func (l *loop) wake() {

@@ -27,7 +27,9 @@ type changeLog struct {
 	// Position is where the next stretch starts.
 	Position int64 `json:"position"`
 	// Held is true while some proxy commits a schema change.
-	Held    bool `json:"held"`
+	Held bool `json:"held"`
+	// Switch is the serial of the switch of a move that is under way, or 0.
+	Switch  int32 `json:"switch"`
 	Changes []struct {
 		Kind   string `json:"kind"`
 		Object uint32 `json:"object"`

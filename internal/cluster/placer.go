@@ -66,7 +66,7 @@ func (p *placer) wish(table *relationRow) catalog.TableSpec {
 		return line
 	}
 	if r != nil {
-		return p.remembered(table, r)
+		return p.remembered(table, cmp.Or(r.Goal, r))
 	}
 	if key := defaultKey(table); p.roster.Layout.DefaultPolicy == catalog.Hash && key != nil {
 		return catalog.TableSpec{Policy: catalog.Hash, Key: key}
@@ -286,7 +286,8 @@ func (p *placer) findPeers() {
 	}
 	p.peers = map[string][]catalog.Run{}
 	for _, table := range slices.Backward(p.home.tables()) {
-		if r := p.home.records[table.OID]; r != nil && r.Policy == catalog.Hash && table.isRoot() {
+		if r := p.current(table); table.isRoot() && cmp.Or(r.Goal, r).Policy == catalog.Hash {
+			r = cmp.Or(r.Goal, r)
 			if key, err := keyColumns(table, r.Key); err == nil {
 				p.peers[kindOfMap(key, r, r.partitions())] = r.Runs
 			}

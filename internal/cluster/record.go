@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -26,6 +27,8 @@ type record struct {
 	Leader uint32 `json:"leader,omitempty"`
 	// Line is the name under which the Caddyfile placed the table, if it did.
 	Line string `json:"line,omitempty"`
+	// Goal is where the rows are going, once that was asked in SQL or has begun.
+	Goal *record `json:"goal,omitempty"`
 	// Staged is what the next DEPLOY TABLE applies.
 	Staged *catalog.TableSpec `json:"staged,omitempty"`
 }
@@ -63,6 +66,31 @@ func (r *record) nodes() catalog.NodeSet {
 func (r *record) samePlace(other *record) bool {
 	return r.Policy == other.Policy && r.nodes() == other.nodes() && slices.Equal(r.Key, other.Key) &&
 		slices.Equal(r.Runs, other.Runs) && r.pinsKey() == other.pinsKey()
+}
+
+// losers returns the nodes that give up partitions or pins on the way to next.
+func (r *record) losers(next *record) (nodes catalog.NodeSet) {
+	was, now := r.partitionMap(), next.partitionMap()
+	for partition, owner := range was.Owners {
+		if now.Owners[partition] != owner {
+			nodes |= owner.Set()
+		}
+	}
+	for _, p := range slices.Concat(r.Pins, next.Pins) {
+		if owner := was.Owner(uint64(p.Hash)); now.Owner(uint64(p.Hash)) != owner {
+			nodes |= owner.Set()
+		}
+	}
+	return nodes
+}
+
+// equal compares records as they are stored. Either may be nil.
+func (r *record) equal(other *record) bool {
+	stored := func(r *record) string {
+		text, _ := json.Marshal(r) // plain values cannot fail
+		return string(text)
+	}
+	return r == other || stored(r) == stored(other)
 }
 
 // pinsKey is equal for equal pins, which are kept in the order of their hashes.

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"encoding/json"
 	"slices"
 
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
@@ -15,6 +14,10 @@ type roster struct {
 	// Layout is the one in force, which need not be this proxy's own.
 	Layout catalog.Layout `json:"layout"`
 	Digest string         `json:"digest"`
+	// Approved lets rows move under `rebalance manual`.
+	Approved bool `json:"approved"`
+	// Moving lists the tables that are being moved.
+	Moving []uint32 `json:"moving"`
 }
 
 // member is a node that has the schema and may hold rows.
@@ -81,16 +84,4 @@ func (r *roster) group(name string) []string {
 		return nodes
 	}
 	return r.Groups[name]
-}
-
-// sharedLayout returns the part of a layout that all proxies follow, and its
-// digest. How to reach a node is each proxy's own affair.
-func sharedLayout(layout catalog.Layout) (catalog.Layout, string) {
-	layout.Home, layout.Functions = "", nil
-	layout.Nodes = slices.Clone(layout.Nodes)
-	for i, spec := range layout.Nodes {
-		layout.Nodes[i] = catalog.NodeSpec{Name: spec.Name, Drain: spec.Drain}
-	}
-	text, _ := json.Marshal(layout) // plain values cannot fail
-	return layout, digest(string(text))
 }

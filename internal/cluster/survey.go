@@ -120,14 +120,17 @@ func (f *facts) fit(name string, id *identity, home *facts, alone bool) error {
 // changes nothing, and passes over nodes that are down.
 func (c *Cluster) Check(ctx context.Context, config Config) error {
 	s := takeSurvey(ctx, &config)
-	id := cmp.Or(c.identity.Load(), s.identity())
-	if err := s.faults(id); err != nil || c.State() == nil {
+	if c.State() == nil {
+		return s.faults(s.identity())
+	}
+	if err := c.checkNodes(ctx, s); err != nil || declarationOf(&config).Digest == declarationOf(c.config.Load()).Digest {
 		return err
 	}
-	if s.declaredHome() != id.Home {
-		return &unfitError{fmt.Sprintf("the home node is %s and cannot be changed", id.Home), "add the line `home " + id.Home + "`"}
+	// What cannot be vetted now is vetted again before it moves.
+	if _, err := c.foresee(ctx, &config); !unreachable(err) {
+		return nonLockError(err)
 	}
-	return c.checkLayout(ctx, s)
+	return nil
 }
 
 // found finds the home node and makes sure that it has a catalog.

@@ -74,6 +74,7 @@ func buildView(m material, earlier *view) *view {
 	b.addFunctions()
 	b.addRelations()
 	b.addForeignKeys()
+	b.addMoving()
 	v.functions = b.sources.ByOID
 	routing.ResolveReach(v.snapshot, &b.sources)
 	return v
@@ -301,6 +302,14 @@ func (b *builder) addForeignKeys() {
 			if to.placeable() {
 				b.relations[to.OID].ReferencedBy = append(b.relations[to.OID].ReferencedBy, key)
 			}
+		}
+	}
+}
+
+func (b *builder) addMoving() {
+	for _, oid := range b.roster().Moving {
+		if table := b.relations[oid]; table != nil {
+			b.snapshot.Moving = append(b.snapshot.Moving, table.Name)
 		}
 	}
 }

@@ -32,6 +32,8 @@ type Snapshot struct {
 	Operators map[Name][]*Function
 	// Types holds the user-defined types and their arrays.
 	Types map[uint32]*Type
+	// Moving names the tables whose rows may change nodes between two transactions.
+	Moving []Name
 
 	// Origin lets the loader make the next snapshot from this one.
 	Origin Origin

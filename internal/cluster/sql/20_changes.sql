@@ -125,11 +125,14 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     since bigint := args;
+    -- A switch counts as over only if it was so before the changes are read.
+    ended integer := (SELECT serial FROM pgshard.move WHERE pg_xact_status(xid) IS DISTINCT FROM 'in progress');
 BEGIN
     PERFORM pgshard.advance();
     RETURN (SELECT json_build_object(
         'position', e.epoch,
         'held', EXISTS (SELECT FROM pgshard.notice WHERE expires > now()),
+        'switch', (SELECT serial FROM pgshard.move WHERE xid IS NOT NULL AND serial IS DISTINCT FROM ended),
         'changes', CASE
             WHEN since = e.epoch THEN NULL
             WHEN since > 0 AND EXISTS (SELECT FROM pgshard.change WHERE epoch = since + 1)

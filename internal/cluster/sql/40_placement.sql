@@ -6,8 +6,8 @@ AS $$
     SELECT json_build_object(
         'members', (SELECT json_agg(m ORDER BY id) FROM pgshard.member m),
         'groups', (SELECT json_object_agg(name, nodes) FROM pgshard.node_group),
-        'digest', (SELECT digest FROM pgshard.layout ORDER BY serial DESC LIMIT 1),
-        'layout', (SELECT layout FROM pgshard.layout ORDER BY serial DESC LIMIT 1))
+        'moving', tables, 'digest', digest, 'layout', layout, 'approved', approved)
+    FROM pgshard.move LEFT JOIN (SELECT * FROM pgshard.layout ORDER BY serial DESC LIMIT 1) newest ON true
 $$;
 
 -- Puts a layout in force. One that was in force before comes back only with args.insist.
@@ -15,8 +15,8 @@ CREATE OR REPLACE FUNCTION pgshard.declare_layout(args jsonb) RETURNS json
 LANGUAGE sql
 AS $$
     WITH declared AS (
-        INSERT INTO pgshard.layout (digest, layout) VALUES (args ->> 'digest', args -> 'layout')
-        ON CONFLICT (digest) DO UPDATE SET serial = excluded.serial WHERE (args -> 'insist')::boolean
+        INSERT INTO pgshard.layout (digest, layout, approved) VALUES (args ->> 'digest', args -> 'layout', (args -> 'approved')::boolean)
+        ON CONFLICT (digest) DO UPDATE SET serial = excluded.serial, approved = excluded.approved WHERE (args -> 'insist')::boolean
         RETURNING 1)
     INSERT INTO pgshard.change (kind) SELECT 'roster' FROM declared RETURNING NULL::json
 $$;
@@ -49,16 +49,30 @@ AS $$
     SELECT pgshard.log_change('"roster"');
 $$;
 
--- Args maps tables to their records. A null record is removed.
+-- Replaces each listed table's record, if it is still as it was. Either may be null.
 CREATE OR REPLACE FUNCTION pgshard.set_records(args jsonb) RETURNS json
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
-    DELETE FROM pgshard.placement WHERE relation = ANY (ARRAY(SELECT key::oid FROM jsonb_each(args) WHERE value = 'null'));
-    INSERT INTO pgshard.placement SELECT key::oid, value FROM jsonb_each(args) WHERE value <> 'null'
-    ON CONFLICT (relation) DO UPDATE SET record = excluded.record;
-    INSERT INTO pgshard.change (kind, object) SELECT 'relation', key::oid FROM jsonb_each(args);
-    SELECT NULL::json;
-$$;
+DECLARE
+    r record;
+BEGIN
+    FOR r IN SELECT * FROM jsonb_to_recordset(args) AS (relation oid, was jsonb, now jsonb) LOOP
+        EXECUTE format('LOCK ONLY %s IN ROW SHARE MODE', r.relation::regclass);
+        IF r.was IS NULL THEN
+            INSERT INTO pgshard.placement VALUES (r.relation, r.now) ON CONFLICT DO NOTHING;
+        ELSIF r.now IS NULL THEN
+            DELETE FROM pgshard.placement WHERE relation = r.relation AND record = r.was;
+        ELSE
+            UPDATE pgshard.placement SET record = r.now WHERE relation = r.relation AND record = r.was;
+        END IF;
+        IF NOT FOUND THEN
+            RAISE serialization_failure USING HINT = 'Run the transaction again.',
+                MESSAGE = format('the placement of %s was changed by another transaction', r.relation::regclass);
+        END IF;
+        INSERT INTO pgshard.change (kind, object) VALUES ('relation', r.relation);
+    END LOOP;
+    RETURN NULL;
+END $$;
 
 -- The fence's action. Its arguments are a digest of its condition, then the key columns.
 CREATE OR REPLACE FUNCTION pgshard.refuse_row() RETURNS trigger

@@ -1,0 +1,215 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/move"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+)
+
+const (
+	// A switch waits between these bounds for the transactions on its tables.
+	leastDrain, mostDrain = 40 * time.Millisecond, 160 * time.Millisecond
+	// copyTarget is how long one batch of partitions should take to copy.
+	copyTarget = 25 * time.Millisecond
+	// silenceLimit ends a switch whose proxy hangs. A second is added for each megabyte.
+	silenceLimit = 10 * time.Second
+)
+
+// errBusy makes a step back off and try again, as a lock timeout does.
+var errBusy = pgerr.New(pgerr.LockNotAvailable, "the tables are in use or have changed", "")
+
+// pace adapts the steps of a move to the cluster's load.
+type pace struct {
+	// partitions is the size of the next batch, less one.
+	partitions int
+	// setbacks counts the switches in a row that could not start.
+	setbacks int
+}
+
+func (p *pace) stride() int { return p.partitions + 1 }
+
+func (p *pace) drain() time.Duration { return min(leastDrain<<min(p.setbacks, 8), mostDrain) }
+
+func (p *pace) copied(took time.Duration) {
+	fitting := int(float64(p.stride()) * float64(copyTarget) / float64(max(took, 1)))
+	p.partitions, p.setbacks = max(min(fitting, 2*p.stride(), catalog.MaxPartitions), 1)-1, 0
+}
+
+// setMove names the moving tables, and with an xid starts a switch. It returns
+// once every proxy has shut or opened its gate accordingly.
+func (c *Cluster) setMove(ctx context.Context, tables []uint32, xid string) (serial int32, err error) {
+	request := struct {
+		Tables []uint32 `json:"tables"`
+		XID    string   `json:"xid,omitempty"`
+	}{tables, xid}
+	if serial, err = call[int32](ctx, &c.nodes, c.view.Load().homeMember(), opSetMove, request); err != nil {
+		return 0, err
+	}
+	v, err := c.refresh(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return serial, c.txn.AwaitEpoch(ctx, v.epoch)
+}
+
+// switchOver takes one step of a move as one transaction on all nodes: it
+// deletes rows where they were, inserts them where they go, and changes the
+// fences and the records. So no node ever shows a row that it does not own,
+// and a crash at any point is an ordinary matter for recovery.
+func (c *Cluster) switchOver(ctx context.Context, planned *view, step map[uint32]*record, moving []uint32, bytes int64) error {
+	if err := c.announceMove(ctx, planned, moving); err != nil {
+		return err
+	}
+	limits := move.Limits{Lock: c.mover.pace.drain(), Idle: silenceLimit + time.Duration(bytes>>20)*time.Second}
+	tx, err := move.Begin(ctx, planned.snapshot.Members, c.Service, limits)
+	if err != nil {
+		return err
+	}
+	began := time.Now()
+	err = c.switchIn(ctx, tx, planned, step, moving)
+	tx.Close()
+	if err != nil {
+		c.mover.pace.setbacks++
+		_, _ = c.setMove(ctx, moving, "") // wakes the other proxies, which else find out by polling
+		return err
+	}
+	_, err = c.refresh(ctx)
+	held := time.Since(began)
+	c.log.Debug("switched", zap.Duration("held", held), zap.Int("next_stride", c.mover.pace.stride()))
+	sleep(ctx, min(held/2, mostDrain)) // for the statements that were held
+	return err
+}
+
+// announceMove has the proxies watch the tables, and waits a little for the
+// transactions here that began before. Nobody is held meanwhile.
+func (c *Cluster) announceMove(ctx context.Context, v *view, moving []uint32) error {
+	if !slices.Equal(v.roster().Moving, moving) {
+		if _, err := c.setMove(ctx, moving, ""); err != nil {
+			return err
+		}
+	}
+	for deadline := time.Now().Add(mostDrain); c.gate.unaware(); {
+		if time.Now().After(deadline) || !sleep(ctx, time.Millisecond) {
+			return errBusy
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) switchIn(ctx context.Context, tx *move.Tx, planned *view, step map[uint32]*record, moving []uint32) error {
+	if err := c.shutOut(ctx, tx, planned, moving); err != nil {
+		return err
+	}
+	var tables []*relationRow
+	for _, oid := range moving {
+		tables = append(tables, planned.home().relations[oid])
+	}
+	v, err := c.lock(ctx, tx, planned, tables, move.AgainstAll)
+	if err != nil {
+		return err
+	}
+	d := newDraft(txCaller{tx}, v, v.material, step, nil)
+	if slices.ContainsFunc(d.tables, func(t *relationRow) bool { return !slices.Contains(moving, t.OID) }) {
+		return errBusy // a partition was added
+	}
+	if err := d.checkRules(); err != nil {
+		return err
+	}
+	began := time.Now()
+	if err := d.moveRows(ctx, tx); err != nil {
+		return err
+	}
+	c.mover.pace.copied(time.Since(began))
+	if err := d.write(ctx); err != nil {
+		return err
+	}
+	return tx.Commit(ctx, c.txn)
+}
+
+// shutOut shuts every proxy's gate for as long as tx lasts on the home node,
+// and waits for the transactions inside.
+func (c *Cluster) shutOut(ctx context.Context, tx *move.Tx, v *view, moving []uint32) error {
+	home := tx.Conn(v.snapshot.Home)
+	var xid string
+	if err := home.QueryRow(ctx, "SELECT pg_current_xact_id()::text").Scan(&xid); err != nil {
+		return err
+	}
+	serial, err := c.setMove(ctx, moving, xid)
+	if err == nil {
+		_, err = home.Exec(ctx, "SELECT pg_advisory_xact_lock("+busyLock+", $1)", serial)
+	}
+	return err
+}
+
+// lock locks tables on every node and returns a view that is current for them.
+// It backs off if the members, or the tables' names or records, are not as planned.
+func (c *Cluster) lock(ctx context.Context, tx *move.Tx, planned *view, tables []*relationRow, mode move.LockMode) (*view, error) {
+	names := make([]catalog.Name, len(tables))
+	for i, table := range tables {
+		names[i] = table.name()
+	}
+	if err := tx.Lock(ctx, names, mode); pgerr.Is(err, pgerr.UndefinedTable) || pgerr.Is(err, pgerr.Deadlock) {
+		return nil, errBusy
+	} else if err != nil {
+		return nil, err
+	}
+	v, err := c.refresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	changed := func(table *relationRow) bool {
+		now := v.home().relations[table.OID]
+		return now == nil || now.name() != table.name() || !slices.Equal(now.Parents, table.Parents) ||
+			!v.home().records[table.OID].equal(planned.home().records[table.OID])
+	}
+	if v.snapshot.Members != planned.snapshot.Members || slices.ContainsFunc(tables, changed) {
+		return nil, errBusy
+	}
+	return v, nil
+}
+
+// moveRows brings the rows of the draft's locked tables to their new placements.
+func (d *draft) moveRows(ctx context.Context, tx *move.Tx) error {
+	u := &unit{tables: d.tables}
+	if err := d.before.measure(ctx, d.via, u); err != nil {
+		return err
+	}
+	filled, _ := u.filled()
+	if filled == nil {
+		return nil
+	}
+	if err := d.checkMovable(ctx, filled); err != nil {
+		return err
+	}
+	for _, table := range filled {
+		if _, err := tx.Rows(ctx, d.after.relations[table.OID], d.formerPlacement(table)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// repairFences sets the fences of tables that were made or altered directly on
+// the nodes, or that a new node has just received.
+func (c *Cluster) repairFences(ctx context.Context, planned *view, tables []*relationRow) error {
+	tx, err := move.Begin(ctx, planned.snapshot.Members, c.Service, move.Limits{Lock: leastDrain, Idle: silenceLimit})
+	if err != nil {
+		return err
+	}
+	defer tx.Close()
+	v, err := c.lock(ctx, tx, planned, tables, move.AgainstWriters)
+	if err != nil {
+		return err
+	}
+	d := &draft{via: txCaller{tx}, after: v, tables: tables}
+	if err := d.write(ctx); err != nil {
+		return err
+	}
+	return tx.Commit(ctx, c.txn)
+}
