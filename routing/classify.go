@@ -41,6 +41,7 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 	plan, err := s.planStatement(text, stmt)
 	if err == nil {
 		plan.Settings = withOpaqueSettings(settings, reach)
+		plan.ApartFromMoves = !reach.Touches(s.Snapshot.Moving)
 		if plan.Measures = showsSizes(reach); plan.Measures {
 			plan.Repeatable = false
 		}

@@ -20,6 +20,8 @@ type Plan struct {
 	// Repeatable is true when running the statement twice is harmless: it only
 	// reads, takes no lock and reaches only built-in functions that are not volatile.
 	Repeatable bool
+	// ApartFromMoves is true if the statement is known to reach no table that is being moved.
+	ApartFromMoves bool
 	// NoSnapshot marks statements that leave a transaction's snapshot untaken, as LOCK does.
 	NoSnapshot bool
 	// QuickRuns is the sessions' tally of how the plan has fared, and all that changes in it.

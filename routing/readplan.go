@@ -16,7 +16,7 @@ import (
 // collected and passed to later steps. The rows of Final are the answer.
 type ReadPlan struct {
 	// ID is unique in the process.
-	ID uint64
+	ID    uint64
 	Parts []*Step
 	Final *Step
 	// Merge is set if Final runs on several nodes, and says how their rows are combined.

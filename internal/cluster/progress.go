@@ -206,7 +206,7 @@ func (c *Cluster) StartMoves(ctx context.Context) error {
 // AwaitMoves returns once the rows have moved that a committed transaction
 // asked to move. private is its last snapshot; its Pass must have ended.
 func (c *Cluster) AwaitMoves(ctx context.Context, private *catalog.Snapshot) error {
-	const stillPending = "The new placement stays pending; `caddy pgshard status` shows it."
+	const stillPending = "The move goes on by itself once that is put right."
 	pending := func(oid uint32) bool {
 		r := c.view.Load().home().records[oid]
 		return r != nil && r.Goal != nil
@@ -214,7 +214,7 @@ func (c *Cluster) AwaitMoves(ctx context.Context, private *catalog.Snapshot) err
 	for asked := private.Origin.(*view).private; asked != nil && slices.ContainsFunc(asked.goals, pending); {
 		_ = c.moving.await(ctx) // stuck tells a passing failure from a lasting one
 		if err := c.moving.stuck(); err != nil && slices.ContainsFunc(asked.goals, pending) {
-			return pgerr.New(pgerr.NotReady, "the rows cannot be moved: "+explain(err), stillPending)
+			return pgerr.New(pgerr.NotReady, "the new placement is committed, but the rows cannot be moved: "+explain(err), stillPending)
 		}
 		if !sleep(ctx, 20*time.Millisecond) {
 			return context.Cause(ctx)

@@ -64,6 +64,12 @@ func (s *Session) plan(text *routing.Text, raw []byte) (*routing.Plan, error) {
 	if err != nil {
 		return nil, s.ownErrorFirst(err, raw, nil)
 	}
+	if s.crossesMove(plan) {
+		if err := s.pass.Enter(s.ctx); err != nil {
+			return nil, err
+		}
+		return s.plan(text, raw)
+	}
 	return plan, nil
 }
 

@@ -34,6 +34,7 @@ func (s *Session) greet() error {
 	if err := s.refresh(); err != nil {
 		return err
 	}
+	defer s.pass.End()
 	key := greetingKey{s.role, login.defaults, s.settings.pooled, s.snapshot.Epoch}
 	var known bool
 	if s.greeting, known = s.server.greetings.GetIfPresent(key); !known {

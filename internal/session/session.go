@@ -22,6 +22,7 @@ type Session struct {
 	server  *Server
 	tenant  *tenant
 	cluster *cluster.Cluster
+	pass    *cluster.Pass
 	pools   *pool.Set
 	login   client
 	role    *pool.Role
@@ -94,7 +95,7 @@ type scoping struct {
 
 func newSession(srv *Server, c client) *Session {
 	s := &Session{
-		server: srv, cluster: c.cluster, pools: c.cluster.Pools(), login: c, meter: c.cluster.Activity.Meter(),
+		server: srv, cluster: c.cluster, pass: c.cluster.NewPass(), pools: c.cluster.Pools(), login: c, meter: c.cluster.Activity.Meter(),
 		conn: c.conn, in: pgwire.NewReader(c.conn, clientBufferSize),
 		statements: map[string]*statement{}, portals: map[string]*portal{}, kept: map[catalog.NodeID]*pool.Conn{},
 	}
@@ -170,6 +171,7 @@ func (s *Session) endCycle(err error) {
 	}
 	if s.tx.phase == idle {
 		s.closePortals(0)
+		s.pass.End()
 	}
 	s.skipping = false
 	if s.ctx.Err() != nil && !s.evicted.Load() {
@@ -204,7 +206,7 @@ var meaningSeed = maphash.MakeSeed()
 // refresh takes up the newest schema, and outside a transaction the newest config.
 func (s *Session) refresh() error {
 	if s.snapshot = s.tx.private; s.snapshot == nil {
-		state, err := s.cluster.Ready(s.ctx)
+		state, err := s.pass.Ready(s.ctx)
 		if err != nil {
 			return err
 		}
@@ -239,5 +241,6 @@ func (s *Session) close() {
 		conn.Discard()
 	}
 	_ = s.listenOn(nil) // cannot fail
+	s.pass.Close()
 	s.canceller.cancel(errClientGone)
 }

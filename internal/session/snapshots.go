@@ -18,6 +18,11 @@ func (s *Session) takeSnapshots() error {
 	if tx.phase == idle || tx.snapshotted || s.isolation() != routing.RepeatableRead {
 		return nil
 	}
+	if len(s.snapshot.Moving) > 0 {
+		if err := s.pass.Enter(s.ctx); err != nil {
+			return err
+		}
+	}
 	tx.snapshotted = true
 	if _, tx.confined = s.scope.KeyNode(); tx.confined || s.snapshot.Members.Len() == 1 {
 		return nil

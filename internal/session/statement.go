@@ -89,7 +89,7 @@ func (s *Session) revalidate(st *statement) error {
 	if s.tx.phase == failed && !endsFailure(st.plan) {
 		return errFailedTransaction
 	}
-	if st.scoped == s.scoped {
+	if st.scoped == s.scoped && !s.crossesMove(st.plan) {
 		return nil
 	}
 	told := st.description

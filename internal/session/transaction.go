@@ -159,11 +159,14 @@ func (s *Session) commit() error {
 	if err != nil {
 		err = s.tx.watch.Cause(err)
 		s.rollback()
-	} else {
-		s.settings = s.tx.lasting
-		s.release(true)
+		return err
 	}
-	return err
+	private := s.tx.private
+	s.settings = s.tx.lasting
+	if s.release(true); private == nil {
+		return nil
+	}
+	return s.cluster.AwaitMoves(s.ctx, private)
 }
 
 func (s *Session) commitBranches() error {
@@ -269,6 +272,7 @@ func (s *Session) release(committed bool) {
 	if tx.notified && committed && len(s.inbox.channels) > 0 {
 		_ = s.tenant.listeners.catchUp() // a broken tap ends the session
 	}
+	s.pass.End()
 	clear(tx.branches)
 	*tx = transaction{branches: tx.branches[:0], spare: tx.spare}
 }

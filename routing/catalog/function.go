@@ -1,5 +1,7 @@
 package catalog
 
+import "slices"
+
 // Function is one function, procedure or aggregate.
 type Function struct {
 	Name Name
@@ -32,6 +34,13 @@ type Reach struct {
 	Sequences []Name
 	// Settings names the settings that it may change; "" stands for any.
 	Settings []string
+}
+
+// Touches reports whether the code may read or write one of the tables.
+func (r *Reach) Touches(tables []Name) bool {
+	return slices.ContainsFunc(tables, func(table Name) bool {
+		return r.Effects.Any(Opaque) || slices.Contains(r.Reads, table) || slices.Contains(r.Writes, table)
+	})
 }
 
 // Effects is a set of things that code may do besides reading tables.
