@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/caddy-pgshard/caddy-pgshard/integration/harness"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/localpg/pgtest"
@@ -201,9 +202,11 @@ func TestCopyFromFormats(t *testing.T) {
 		{"FROM STDIN (ON_ERROR ignore, REJECT_LIMIT 9)", numbered(9, "%d\ta\tx\n")},
 	}
 	for _, table := range []string{"hashed", "named", "copied", "spread", "global", "away"} {
-		for _, c := range cases {
-			p.load(t, table, c.rest, c.data)
-		}
+		t.Run(table, func(t *testing.T) {
+			for _, c := range cases {
+				p.load(t, table, c.rest, c.data)
+			}
+		})
 	}
 }
 
@@ -306,4 +309,45 @@ func TestCopyFromRefusals(t *testing.T) {
 	}
 	p.Compare(t, "", "COPY global FROM '/dev/null'")
 	p.CompareTables(t)
+}
+
+func TestCopyFromAmongOtherStatements(t *testing.T) {
+	p := startCopyPair(t)
+	rows := numbered(5000, "%d\tsome text to overwrite the statements that follow\t1\n")
+	p.load(t, "hashed", "FROM STDIN; UPDATE hashed SET n = 2 WHERE id = 7; SELECT 1", rows)
+	p.load(t, "hashed", "FROM STDIN; SELECT 1 / 0", rows)
+
+	// In the extended protocol, libpq sends a Sync before the data and another after it.
+	wire := p.proxy.PgConn().Frontend()
+	for _, message := range []pgproto3.FrontendMessage{
+		&pgproto3.Parse{Query: "COPY hashed FROM STDIN"}, &pgproto3.Bind{}, &pgproto3.Execute{}, &pgproto3.Sync{},
+		&pgproto3.CopyData{Data: []byte(numbered(9, "%d\ta\t1\n"))}, &pgproto3.CopyDone{}, &pgproto3.Sync{},
+	} {
+		wire.Send(message)
+	}
+	if err := wire.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"ParseComplete", "BindComplete", "CopyInResponse", "CommandComplete", "ReadyForQuery"} {
+		if got, err := wire.Receive(); fmt.Sprintf("%T", got) != "*pgproto3."+want {
+			t.Fatalf("got %+v, %v; want %s", got, err, want)
+		}
+	}
+	if got := pgtest.Value[int](t, p.proxy, "SELECT count(*) FROM hashed"); got != 9 {
+		t.Errorf("%d rows are stored, want 9", got)
+	}
+}
+
+// A node stalls unless its notices are read while it is being sent rows.
+func TestCopyFromWithTriggers(t *testing.T) {
+	p := startCopyPair(t)
+	p.exec(t, `
+		CREATE FUNCTION chat() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			RAISE NOTICE '%', new.name;
+			RETURN CASE WHEN new.id % 2 = 0 THEN new END;
+		END $$;
+		CREATE TRIGGER chat BEFORE INSERT ON hashed FOR EACH ROW EXECUTE FUNCTION chat();
+		CREATE TRIGGER chat BEFORE INSERT ON copied FOR EACH ROW EXECUTE FUNCTION chat()`)
+	p.load(t, "hashed", "FROM STDIN", numbered(300, "%d\t"+strings.Repeat("x", 100_000)+"\t1\n"))
+	p.load(t, "copied", "FROM STDIN", numbered(9, "%d\ta\t1\n"))
 }

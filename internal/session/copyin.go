@@ -71,7 +71,8 @@ func (s *Session) newCopyIn(x *execution) (*copyIn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &copyIn{s: s, plan: plan, sql: x.sql, table: string(s.encode([]byte(plan.Table.Name.Name)))}
+	// The statement lies in the buffer that the data is about to overwrite.
+	c := &copyIn{s: s, plan: plan, sql: slices.Clone(x.sql), table: string(s.encode([]byte(plan.Table.Name.Name)))}
 	if plan.Added > 0 {
 		c.sql = s.encode([]byte(plan.SQL))
 	}
