@@ -12,6 +12,11 @@ groups:
         for: 1m
         annotations:
           summary: "A prepared transaction in {{ $labels.cluster }} holds its locks until its deciding node answers."
+      - alert: PgshardMoveStuck
+        expr: caddy_pgshard_move_stuck == 1
+        for: 5m
+        annotations:
+          summary: "{{ $labels.cluster }} cannot reach its layout. `caddy pgshard status` says why."
       - alert: PgshardPoolExhausted
         expr: rate(caddy_pgshard_pool_wait_seconds_total[5m]) > 5
         for: 5m

@@ -44,6 +44,9 @@ func (adminAPI) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{
 		route(http.MethodGet, "status", forEachCluster(status)),
 		route(http.MethodGet, "verify", forEachCluster(verify)),
+		route(http.MethodPost, "plan", plan),
+		route(http.MethodPost, "apply", forEachCluster(apply)),
+		route(http.MethodGet, "progress", forEachCluster(progress)),
 		route(http.MethodPost, "restore-point", restorePoint),
 	}
 }
@@ -94,14 +97,18 @@ func forEachCluster[Report any](ask func(context.Context, *cluster.Cluster) (Rep
 	}
 }
 
-// statusReport adds what only the sessions know.
+// statusReport is all that status shows.
 type statusReport struct {
 	Clients int `json:"clients"`
 	cluster.Status
+	Progress cluster.Progress `json:"progress"`
 }
 
 func status(ctx context.Context, c *cluster.Cluster) (statusReport, error) {
-	return statusReport{Status: c.Status(ctx), Clients: sessions.Clients(c)}, nil
+	report := statusReport{Status: c.Status(ctx), Clients: sessions.Clients(c)}
+	var err error
+	report.Progress, err = progress(ctx, c)
+	return report, err
 }
 
 func verify(ctx context.Context, c *cluster.Cluster) (cluster.Verdict, error) { return c.Verify(ctx) }

@@ -26,7 +26,7 @@ func init() {
 		Name:  appID,
 		Short: "Inspects and operates Postgres clusters",
 		CobraFunc: func(root *cobra.Command) {
-			root.AddCommand(demoCommand(), statusCommand(), verifyCommand(), restorePointCommand())
+			root.AddCommand(demoCommand(), statusCommand(), planCommand(), applyCommand(), waitCommand(), verifyCommand(), restorePointCommand())
 		},
 	})
 }

@@ -1,6 +1,7 @@
 package module
 
 import (
+	"context"
 	"errors"
 
 	"github.com/caddyserver/caddy/v2"
@@ -21,6 +22,9 @@ var (
 	waitingMetric     = describe("pool_waiting", "Clients that wait for a connection.", "node", "role")
 	waitsMetric       = describe("pool_waits_total", "Times that a client had to wait for a connection.", "node", "role")
 	waitedMetric      = describe("pool_wait_seconds_total", "Time that clients have waited for connections.", "node", "role")
+	movingMetric      = describe("move_remaining_bytes", "Bytes that moves have yet to send.")
+	settledMetric     = describe("layout_settled", "Whether the data is where the layout says.")
+	stuckMetric       = describe("move_stuck", "Whether a move needs an operator.")
 	inDoubtMetric     = describe("transactions_in_doubt", "Prepared transactions that recovery has yet to finish.")
 	twoPhaseMetric    = describe("two_phase_commits_total", "Commits that wrote to several nodes.")
 	unknownMetric     = describe("unknown_commits_total", "Commits across nodes that ended in SQLSTATE 08007.")
@@ -60,6 +64,7 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		s.statements(c)
 		s.nodes(c)
 		s.transactions(c)
+		s.moves(c)
 	}
 }
 
@@ -117,6 +122,17 @@ func (s scrape) transactions(c *cluster.Cluster) {
 	s.counter(unknownMetric, float64(stats.Unknown))
 	s.counter(recoveredMetric, float64(stats.Recovered))
 	s.counter(deadlocksMetric, float64(stats.Deadlocks))
+}
+
+func (s scrape) moves(c *cluster.Cluster) {
+	p, _ := progress(context.Background(), c) // it reports its faults as Stuck
+	var left int64
+	for _, move := range p.Moves {
+		left += move.Bytes - move.Done
+	}
+	s.gauge(movingMetric, float64(left))
+	s.gauge(settledMetric, truth(p.Settled))
+	s.gauge(stuckMetric, truth(p.Stuck != ""))
 }
 
 func truth(b bool) float64 {

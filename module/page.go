@@ -52,6 +52,10 @@ func (p *page) status(name string, s statusReport) {
 		p.line("  %s\t%s\t%d in use\t%d idle\t%d waiting", pool.Node, pool.Role, pool.InUse, pool.Idle, pool.Waiting)
 	})
 	section(p, "Tables", s.Tables, p.table)
+	if !s.Progress.Settled {
+		p.line("\nMoves: %s", progressState(s.Progress))
+		p.moves(s.Progress.Moves)
+	}
 	section(p, "Transactions in doubt", s.InDoubt, func(d cluster.DoubtStatus) {
 		p.line("  %s\ton %s\tdecided by %s\tfor %s", d.Name, d.Node, d.Decider, seconds(d.Seconds).Round(time.Second))
 	})
@@ -103,6 +107,31 @@ func (p *page) table(t cluster.TableStatus) {
 	for _, share := range t.Shares {
 		p.line("    %s\t%s\t%s\t%s", share.Node, bar(share.Rows, total.Rows), count(share.Rows, "row"), size(share.Bytes))
 	}
+}
+
+func (p *page) moves(moves []cluster.Move) {
+	for _, move := range moves {
+		p.line("  %s\t%s\tof %s\t%s", move.Table, bar(move.Done, move.Bytes), size(move.Bytes), move.Change)
+	}
+}
+
+func (p *page) plan(name string, plan planReport) {
+	switch {
+	case !plan.Running:
+		p.line("Cluster %s: it would be added; this proxy has not seen its nodes yet", name)
+	case len(plan.Moves) == 0:
+		p.line("Cluster %s: nothing would move", name)
+	default:
+		p.line("Cluster %s: %s would change, moving about %s", name, count(len(plan.Moves), "table"), size(plan.Bytes))
+	}
+	for _, move := range plan.Moves {
+		p.line("  %s\t%s\t%s", move.Table, size(move.Bytes), move.Change)
+	}
+}
+
+func (p *page) progress(name string, progress cluster.Progress) {
+	p.line("Cluster %s: %s", name, progressState(progress))
+	p.moves(progress.Moves)
 }
 
 func (p *page) verdict(name string, v cluster.Verdict) {

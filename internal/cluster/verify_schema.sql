@@ -1,5 +1,5 @@
 -- Each user object of a database, with a digest of its definition. It leaves out
--- what nodes may differ in: OIDs, fences, statistics and the state of sequences.
+-- what nodes may differ in: OIDs, fences, the indexes of a move, statistics and the state of sequences.
 WITH schemas AS (
     SELECT * FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'pgshard')
 ), relations AS (
@@ -26,6 +26,7 @@ WITH schemas AS (
     WHERE relkind IN ('r', 'p', 'f', 'c')
     UNION ALL
     SELECT 'index ' || name, ROW(pg_get_indexdef(indexrelid), indisvalid)::text FROM relations r JOIN pg_index ON indexrelid = r.oid
+    WHERE relname !~ '^pgshard_move_'
     UNION ALL
     SELECT format('constraint %I on %s', conname, coalesce(nullif(conrelid, 0)::regclass::text, contypid::regtype::text)),
            pg_get_constraintdef(c.oid)
