@@ -73,6 +73,7 @@ func TestCopyTo(t *testing.T) {
 		"COPY (SELECT * FROM hashed ORDER BY id) TO STDOUT (FORMAT binary)",
 		"COPY (SELECT * FROM hashed WHERE n < 0) TO STDOUT (FORMAT binary)",
 		"COPY BINARY named TO STDOUT",
+		"COPY BINARY pg_am TO STDOUT",
 		"COPY (UPDATE hashed SET n = n + 1 RETURNING id, n) TO STDOUT",
 		"COPY (UPDATE copied SET n = n + 1 RETURNING id, n) TO STDOUT",
 		"COPY (DELETE FROM hashed) TO STDOUT",

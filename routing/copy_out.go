@@ -60,8 +60,9 @@ func (s *Scope) planCopyOut(text *Text, syntax *copySyntax) (*Plan, error) {
 		return plan, nil
 	}
 	plan.CopyOut = &CopyOutPlan{Query: query, Options: readCopyOptions(syntax.options), tail: syntax.tail}
-	if plan.CopyOut.Options.Binary {
-		// A node's own COPY would show its own type OIDs.
+	// Another node's own binary COPY would show its own type OIDs.
+	atHome := rows.route != nil && rows.route.anyOf == s.Snapshot.Home.Set()
+	if rows.Kind == Inspect || plan.CopyOut.Options.Binary && !atHome {
 		plan.route = nil
 	}
 	return plan, nil
