@@ -29,25 +29,31 @@ var (
 	pgbenchFailed    = regexp.MustCompile(`failed transactions: (\d+)`)
 )
 
-func (p pgbench) prepare(t *testing.T, url string) { p.runFor(t, url, time.Second) }
+func (p pgbench) prepare(t *testing.T, url string) { p.runUntil(t, url, "--transactions=200") }
 
-func (p pgbench) run(t *testing.T, url string) sample { return p.runFor(t, url, *duration) }
+func (p pgbench) run(t *testing.T, url string) sample {
+	return p.runUntil(t, url, fmt.Sprint("--time=", int(duration.Seconds())))
+}
 
-func (p pgbench) runFor(t *testing.T, url string, length time.Duration) sample {
+func (p pgbench) runUntil(t *testing.T, url, limit string) sample {
 	script := "integration/bench/scripts/" + p.script + ".sql"
 	logs := t.TempDir()
 	report := harness.Run(t, "pgbench", "--no-vacuum", "--file="+harness.Path(script), "--protocol="+p.protocol,
-		fmt.Sprint("--scale=", *scale), fmt.Sprint("--time=", int(length.Seconds())),
+		fmt.Sprint("--scale=", *scale), limit,
 		fmt.Sprint("--client=", p.clients), fmt.Sprint("--jobs=", min(p.clients, runtime.NumCPU())),
 		"--max-tries=10", // two transfers can deadlock
 		"--log", "--sampling-rate=0.1", "--log-prefix="+filepath.Join(logs, "log"), url)
 	if number(t, pgbenchFailed, report) > 0 {
 		t.Fatalf("transactions failed:\n%s", report)
 	}
+	processed := int(number(t, pgbenchProcessed, report))
+	if processed == 0 {
+		t.Fatal("logging in took the whole run: raise -duration")
+	}
 	return sample{
 		perSecond:  number(t, pgbenchRate, report),
 		p99:        p99(t, logs),
-		statements: int(number(t, pgbenchProcessed, report)) * strings.Count(harness.ReadFile(t, script), ";"),
+		statements: processed * strings.Count(harness.ReadFile(t, script), ";"),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -33,6 +34,16 @@ func Path(relative string) string {
 
 // build writes to a fixed path, so that Go links only when the source has changed.
 var build = sync.OnceValues(func() (string, error) {
+	// go test runs packages at once, and one must not replace the binary that another starts.
+	lock, err := os.Open(Path("cmd/caddy"))
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", err
+	}
+
 	path := Path("bin/caddy-test")
 	cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", path, "./cmd/caddy")
 	cmd.Dir = Path(".")

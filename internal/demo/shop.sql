@@ -31,7 +31,7 @@ VALUES ('BR', 'Brazil'), ('DE', 'Germany'), ('IN', 'India'), ('JP', 'Japan'), ('
 INSERT INTO accounts
 SELECT i,
        (ARRAY['Ada', 'Bruno', 'Chiyo', 'Dev', 'Émile', 'Farah', 'Grace'])[i % 7 + 1] || ' ' || i,
-       (ARRAY['BR', 'DE', 'IN', 'JP', 'US'])[i * i / 3 % 5 + 1],
+       (ARRAY['BR', 'DE', 'IN', 'JP', 'US'])[i * i % 97 % 5 + 1],
        i * 7919 % 100000 / 100.0
 FROM generate_series(1, 1000) AS i;
 
@@ -43,5 +43,5 @@ SELECT i,
 FROM generate_series(1, 40) AS i;
 
 INSERT INTO orders
-SELECT account, n, (account * 3 + n * n) % 40 + 1, n % 3 + 1, date '2026-01-01' + (account + n * 31) % 365
+SELECT account, n, (account * account + n * 7) % 101 % 40 + 1, n % 3 + 1, date '2026-01-01' + (account + n * 31) % 365
 FROM generate_series(1, 1000) AS account, generate_series(1, account % 9) AS n;
