@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/move"
@@ -108,7 +107,7 @@ func (a *agenda) formUnits(roots []*relationRow) map[uint32]*unit {
 	firstWithMap := map[string]uint32{}
 	for _, root := range roots {
 		if goal := a.goals[root.OID]; goal.Policy == catalog.Hash {
-			name := fmt.Sprint(keyFamilies(root, goal), goal.Runs, goal.pinsKey())
+			name := keyFamilies(root, goal) + goal.mapKey()
 			if firstWithMap[name] == 0 {
 				firstWithMap[name] = root.OID
 			}

@@ -54,9 +54,12 @@ func newDraft(via caller, before *view, m material, records map[uint32]*record, 
 			tables[row.OID] = row
 		}
 	}
-	for oid, row := range home.relations {
-		if row.placeable() && records[home.root(row).OID] != nil {
-			tables[oid] = row
+	// The descendants of a touched table are touched too.
+	if slices.ContainsFunc(slices.Collect(maps.Keys(records)), func(oid uint32) bool { return tables[oid] == nil }) {
+		for oid, row := range home.relations {
+			if row.placeable() && records[home.root(row).OID] != nil {
+				tables[oid] = row
+			}
 		}
 	}
 	for _, oid := range slices.Sorted(maps.Keys(tables)) {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -13,13 +14,15 @@ import (
 type mirror struct {
 	relations map[uint32]*relationRow
 	types     map[uint32]*typeRow
+	directory directory
 
 	// The rest is kept only for the home node.
-	functions map[uint32]*functionRow
-	records   map[uint32]*record
-	operators []operatorRow
-	schemas   map[string]*catalog.Schema
-	roster    *roster
+	catalogTypes map[uint32]*catalog.Type
+	functions    map[uint32]*functionRow
+	records      map[uint32]*record
+	operators    []operatorRow
+	schemas      map[string]*catalog.Schema
+	roster       *roster
 }
 
 // changeLog is a stretch of a node's pgshard.change.
@@ -121,6 +124,9 @@ func (m *mirror) withFormerKin(oids []uint32) []uint32 {
 		}
 	}
 	kin := slices.Collect(maps.Keys(asked))
+	if !slices.ContainsFunc(oids, func(oid uint32) bool { return m.relations[oid] != nil }) {
+		return kin
+	}
 	for oid, row := range m.relations {
 		if slices.ContainsFunc(row.Parents, func(parent uint32) bool { return asked[parent] }) {
 			kin = append(kin, oid)
@@ -156,6 +162,16 @@ func (m *mirror) with(q inquiry, d *description) *mirror {
 	next.relations = replace(m.relations, q.Relations, d.Relations, func(r *relationRow) uint32 { return r.OID })
 	next.types = replace(m.types, q.Types, d.Types, func(t *typeRow) uint32 { return t.OID })
 	next.functions = replace(m.functions, q.Functions, d.Functions, func(f *functionRow) uint32 { return f.OID })
+	next.directory = m.revisedDirectory(q, d)
+	if q.Detail && len(q.Types)+len(d.Types) > 0 {
+		next.catalogTypes = cloneOrMake(m.catalogTypes)
+		for _, oid := range q.Types {
+			delete(next.catalogTypes, oid)
+		}
+		for _, t := range d.Types {
+			next.catalogTypes[t.OID] = &catalog.Type{Name: t.name(), Kind: catalog.TypeKind(t.Kind), Inner: t.Inner}
+		}
+	}
 	next.records = maps.Clone(m.records)
 	for _, oid := range q.Relations {
 		delete(next.records, oid)
@@ -171,6 +187,28 @@ func (m *mirror) with(q inquiry, d *description) *mirror {
 		next.roster = d.Roster
 	}
 	return &next
+}
+
+func (m *mirror) revisedDirectory(q inquiry, d *description) directory {
+	gone, added := map[label]uint32{}, map[label]uint32{}
+	relations, types := slices.Clone(q.Relations), slices.Clone(q.Types)
+	for _, row := range d.Relations {
+		added[row.label()], relations = row.OID, append(relations, row.OID)
+	}
+	for _, row := range d.Types {
+		added[row.label()], types = row.OID, append(types, row.OID)
+	}
+	for _, oid := range relations {
+		if old := m.relations[oid]; old != nil && m.directory.oids[old.label()] == oid {
+			gone[old.label()] = oid
+		}
+	}
+	for _, oid := range types {
+		if old := m.types[oid]; old != nil && m.directory.oids[old.label()] == oid {
+			gone[old.label()] = oid
+		}
+	}
+	return m.directory.revised(gone, added)
 }
 
 func replace[Row any](rows map[uint32]Row, asked []uint32, found []Row, oid func(Row) uint32) map[uint32]Row {
@@ -218,16 +256,15 @@ func (m *mirror) tables() (tables []*relationRow) {
 			tables = append(tables, row)
 		}
 	}
-	slices.SortFunc(tables, func(a, b *relationRow) int { return int(a.OID) - int(b.OID) })
+	slices.SortFunc(tables, byOID)
 	return tables
 }
 
-func (m *mirror) byName() map[catalog.Name]*relationRow {
-	rows := make(map[catalog.Name]*relationRow, len(m.relations))
-	for _, row := range m.relations {
-		rows[row.name()] = row
-	}
-	return rows
+func byOID(a, b *relationRow) int { return cmp.Compare(a.OID, b.OID) }
+
+// named returns nil if there is no such relation.
+func (m *mirror) named(name catalog.Name) *relationRow {
+	return m.relations[m.directory.oids[label{relation: name}]]
 }
 
 // blank reports whether the node has no table, view, sequence, type or function.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
@@ -24,14 +25,15 @@ type placer struct {
 	// leader gives the record that the tables close to a table follow.
 	leader func(context.Context, *relationRow) (*record, error)
 
-	// These are filled when first needed.
-	byName map[catalog.Name]*relationRow
-	// peers holds the map of each kind of hash table, so that they are colocated.
-	peers map[string][]catalog.Run
+	// peers holds the map of each kind of hash table that was placed, so that they are colocated.
+	peers map[mapKind][]catalog.Run
 }
 
 func newPlacer(via caller, m *material) *placer {
-	p := &placer{via: via, node: m.homeMember(), home: m.home(), roster: m.roster(), lines: map[catalog.Name]catalog.TableSpec{}}
+	p := &placer{
+		via: via, node: m.homeMember(), home: m.home(), roster: m.roster(),
+		lines: map[catalog.Name]catalog.TableSpec{}, peers: map[mapKind][]catalog.Run{},
+	}
 	for _, line := range p.roster.Layout.Tables {
 		name, _ := catalog.ParseName(line.Name) // the layout was validated
 		p.lines[name] = line
@@ -46,13 +48,6 @@ func (p *placer) current(table *relationRow) *record {
 		return r
 	}
 	return &record{Policy: catalog.Global, Targets: p.node.ID.Set()}
-}
-
-func (p *placer) table(name catalog.Name) *relationRow {
-	if p.byName == nil {
-		p.byName = p.home.byName()
-	}
-	return p.byName[name]
 }
 
 // wish returns what is asked of a root table: its line, or else what its record
@@ -185,7 +180,7 @@ func (p *placer) placeByHash(ctx context.Context, table *relationRow, spec catal
 	}
 	for spec.CloseTo != "" {
 		name, _ := catalog.ParseName(spec.CloseTo)
-		if leader := p.table(name); leader != nil {
+		if leader := p.home.named(name); leader != nil {
 			return p.follow(ctx, table, key, p.home.root(leader), r)
 		}
 		spec = p.lines[name] // it will find this table's map when it is created
@@ -264,8 +259,11 @@ func (p *placer) runs(table *relationRow, key []catalog.KeyColumn, r *record, pa
 	if current.partitions() == partitions && current.Targets == r.Targets {
 		return current.Runs
 	}
-	kind := kindOfMap(key, r, partitions)
-	if p.findPeers(); p.peers[kind] == nil {
+	kind := mapKind{families(key), r.pinsKey(), r.Targets, partitions}
+	if p.peers[kind] == nil {
+		p.peers[kind] = p.recordedRuns(kind)
+	}
+	if p.peers[kind] == nil {
 		owners := catalog.Spread(partitions, r.Targets)
 		if current.partitions() == partitions {
 			owners = catalog.Respread(catalog.Owners(current.Runs), r.Targets)
@@ -275,22 +273,24 @@ func (p *placer) runs(table *relationRow, key []catalog.KeyColumn, r *record, pa
 	return p.peers[kind]
 }
 
-// kindOfMap is equal for the hash tables that are colocated without asking.
-func kindOfMap(key []catalog.KeyColumn, r *record, partitions int) string {
-	return fmt.Sprint(families(key), r.Targets, partitions, r.pinsKey())
+// mapKind is equal for the hash tables that are colocated without asking.
+type mapKind struct {
+	families, pins string
+	targets        catalog.NodeSet
+	partitions     int
 }
 
-func (p *placer) findPeers() {
-	if p.peers != nil {
-		return
-	}
-	p.peers = map[string][]catalog.Run{}
-	for _, table := range slices.Backward(p.home.tables()) {
-		if r := p.current(table); table.isRoot() && cmp.Or(r.Goal, r).Policy == catalog.Hash {
-			r = cmp.Or(r.Goal, r)
-			if key, err := keyColumns(table, r.Key); err == nil {
-				p.peers[kindOfMap(key, r, r.partitions())] = r.Runs
-			}
+// recordedRuns returns the map that the oldest table of a kind has or is going to have.
+func (p *placer) recordedRuns(kind mapKind) (runs []catalog.Run) {
+	oldest := uint32(math.MaxUint32)
+	for oid, r := range p.home.records {
+		if oid > oldest {
+			continue
+		}
+		table, r := p.home.relations[oid], cmp.Or(r.Goal, r)
+		if table != nil && r.Runs != nil && kind == (mapKind{keyFamilies(table, r), r.pinsKey(), r.Targets, r.partitions()}) {
+			oldest, runs = oid, r.Runs
 		}
 	}
+	return runs
 }

@@ -20,7 +20,7 @@ const (
 
 // placeNamed carries out what a statement says about one table's placement.
 func (s *statement) placeNamed(ctx context.Context, p *placer, placing *routing.Placing) error {
-	table := p.table(placing.Table)
+	table := s.home().named(placing.Table)
 	switch {
 	case table == nil:
 		return pgerr.New(pgerr.UndefinedTable, fmt.Sprintf("relation %q does not exist", placing.Table.Name), "Check the name and the search path.")

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -97,9 +98,18 @@ func (r *record) equal(other *record) bool {
 func (r *record) pinsKey() string {
 	var key []byte
 	for _, p := range r.Pins {
-		key = fmt.Appendf(key, "%d:%d ", p.Hash, p.Node)
+		key = append(binary.AppendVarint(key, p.Hash), byte(p.Node))
 	}
 	return string(key)
+}
+
+// mapKey is equal for equal partition maps.
+func (r *record) mapKey() string {
+	key := binary.AppendVarint(make([]byte, 0, 32), int64(len(r.Runs)))
+	for _, run := range r.Runs {
+		key = append(binary.AppendVarint(key, int64(run.Count)), byte(run.Node))
+	}
+	return string(key) + r.pinsKey()
 }
 
 func (r *record) partitionMap() *catalog.PartitionMap {
@@ -152,5 +162,5 @@ func families(key []catalog.KeyColumn) string {
 	for i, column := range key {
 		kinds[i] = 'a' + byte(column.Type.Family())
 	}
-	return string(kinds)
+	return string(kinds) + " "
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -40,6 +39,8 @@ type view struct {
 	// relations and functions are the snapshot's, by OID.
 	relations map[uint32]*catalog.Relation
 	functions map[uint32]*catalog.Function
+	// lasting holds the relations that a later view can keep while their rows are the same.
+	lasting map[*relationRow]*catalog.Relation
 	// partitionMaps interns the maps, since sharing one is what colocates tables.
 	partitionMaps map[string]*catalog.PartitionMap
 }
@@ -50,9 +51,10 @@ func (v *view) Snapshot() *catalog.Snapshot { return v.snapshot }
 // builder makes a view, with whatever it can keep of an earlier one.
 type builder struct {
 	*view
-	earlier    *view
-	sources    catalog.Sources
-	placements map[uint32]catalog.Placement
+	earlier *view
+	sources catalog.Sources
+	// referring are the tables that have foreign keys.
+	referring []*relationRow
 }
 
 // buildView makes the view of some material. earlier may be nil.
@@ -61,22 +63,27 @@ func buildView(m material, earlier *view) *view {
 	v := &view{
 		material:      m,
 		relations:     make(map[uint32]*catalog.Relation, len(home.relations)),
+		lasting:       make(map[*relationRow]*catalog.Relation, len(home.relations)),
 		partitionMaps: map[string]*catalog.PartitionMap{},
 	}
 	v.snapshot = &catalog.Snapshot{
 		Epoch: m.epoch, Private: m.private != nil, Encoding: m.builtins.encoding,
-		Home: m.homeMember().ID, Members: m.roster().all(), Schemas: home.schemas, Origin: v,
+		Home: m.homeMember().ID, Members: m.roster().all(), Schemas: home.schemas, Types: home.catalogTypes, Origin: v,
 	}
-	b := &builder{view: v, earlier: cmp.Or(earlier, new(view)), placements: map[uint32]catalog.Placement{}}
+	b := &builder{view: v, earlier: cmp.Or(earlier, new(view))}
 	b.sources.Relations = map[*catalog.Relation]*catalog.RelationSource{}
 	b.addNodes()
-	b.addTypes()
 	b.addFunctions()
 	b.addRelations()
 	b.addForeignKeys()
 	b.addMoving()
 	v.functions = b.sources.ByOID
 	routing.ResolveReach(v.snapshot, &b.sources)
+	for relation, source := range b.sources.Relations {
+		if standsAlone(relation, source) {
+			v.lasting[home.relations[relation.OID]] = relation
+		}
+	}
 	return v
 }
 
@@ -94,60 +101,14 @@ func (b *builder) addNodes() {
 	for _, m := range r.Members {
 		s.Nodes[m.ID].Name = m.Name
 	}
-	if len(r.Members) > 1 {
-		relations, types := oidsByName(b.home())
-		for id := range (s.Members &^ s.Home.Set()).All() {
-			translate(&s.Nodes[id], cmp.Or(b.mirrors[s.Nodes[id].Name], new(mirror)), relations, types)
-		}
+	for id := range (s.Members &^ s.Home.Set()).All() {
+		b.translate(id)
 	}
 	s.Groups = map[string]catalog.NodeSet{}
 	for _, groups := range []map[string][]string{r.Groups, r.Layout.Groups} {
 		for name, nodes := range groups {
 			s.Groups[name] = r.set(nodes...)
 		}
-	}
-}
-
-// oidsByName leaves out indexes, whose OIDs never reach a client from another node.
-func oidsByName(m *mirror) (relations map[catalog.Name]uint32, types map[string]uint32) {
-	relations, types = make(map[catalog.Name]uint32, len(m.relations)), make(map[string]uint32, len(m.types))
-	for oid, row := range m.relations {
-		if !row.isIndex() {
-			relations[row.name()] = oid
-		}
-	}
-	for oid, row := range m.types {
-		types[row.Spelling] = oid
-	}
-	return relations, types
-}
-
-// translate pairs a node's OIDs with the home node's.
-func translate(node *catalog.Node, m *mirror, relations map[catalog.Name]uint32, types map[string]uint32) {
-	size := len(relations) + len(types)
-	node.ToHome, node.FromHome = make(map[uint32]uint32, size), make(map[uint32]uint32, size)
-	pair := func(own, home uint32) {
-		if home != 0 {
-			node.ToHome[own], node.FromHome[home] = home, own
-		}
-	}
-	for oid, row := range m.relations {
-		if !row.isIndex() {
-			pair(oid, relations[row.name()])
-		}
-	}
-	for oid, row := range m.types {
-		pair(oid, types[row.Spelling])
-	}
-}
-
-func (b *builder) addTypes() {
-	rows := b.home().types
-	types := make([]catalog.Type, 0, len(rows))
-	b.snapshot.Types = make(map[uint32]*catalog.Type, len(rows))
-	for oid, row := range rows {
-		types = append(types, catalog.Type{Name: row.name(), Kind: catalog.TypeKind(row.Kind), Inner: row.Inner})
-		b.snapshot.Types[oid] = &types[len(types)-1]
 	}
 }
 
@@ -189,40 +150,47 @@ func (b *builder) addRelations() {
 		s.Relations[relation.Name] = relation
 	}
 	for oid, row := range home.relations {
-		relation := b.unchanged(row)
+		relation := b.earlier.lasting[row]
 		if relation == nil {
 			var source *catalog.RelationSource
 			relation, source = row.relation(home.relations)
 			b.sources.Relations[relation] = source
 			relation.Placement = b.global()
+			b.place(row, relation)
 		} else if row.placeable() {
-			relation = new(*relation)
+			relation = b.keep(row, relation)
+		} else {
+			b.lasting[row] = relation
 		}
-		if row.placeable() {
-			relation.Placement = b.placement(home.root(row))
-			relation.Rows = b.rows(row, &relation.Placement)
-			relation.ForeignKeys, relation.ReferencedBy = nil, nil
+		if row.placeable() && row.Detail.ForeignKeys != nil {
+			b.referring = append(b.referring, row)
 		}
 		s.Relations[relation.Name], b.relations[oid] = relation, relation
 	}
 }
 
-// unchanged returns the earlier view's relation if it was made of the same row,
-// and if what its code reaches cannot have changed with other objects.
-func (b *builder) unchanged(row *relationRow) *catalog.Relation {
-	old := b.earlier.relations[row.OID]
-	if old == nil || b.earlier.home().relations[row.OID] != row {
-		return nil
+// keep copies an earlier view's table, whose placement and foreign keys may have changed.
+func (b *builder) keep(row *relationRow, old *catalog.Relation) *catalog.Relation {
+	table := *old
+	table.ForeignKeys, table.ReferencedBy = nil, nil
+	b.place(row, &table)
+	b.lasting[row] = &table
+	return &table
+}
+
+func (b *builder) place(row *relationRow, relation *catalog.Relation) {
+	if row.placeable() {
+		relation.Placement = b.placement(b.home().root(row))
+		relation.Rows = b.rows(row, &relation.Placement)
 	}
-	if d := &row.Detail; len(d.Triggers)+len(d.Policies)+len(d.Checks)+len(d.Rules) > 0 {
-		return nil
-	}
-	for i := range old.Columns {
-		if reach := &old.Columns[i].DefaultReach; reach.Effects.Any(catalog.UserCode) || len(reach.Reads) > 0 {
-			return nil
-		}
-	}
-	return old
+}
+
+// standsAlone reports whether what a relation's code reaches cannot change with other objects.
+func standsAlone(relation *catalog.Relation, code *catalog.RelationSource) bool {
+	return len(code.Triggers)+len(code.Policies)+len(code.Checks)+len(code.Rules) == 0 &&
+		!slices.ContainsFunc(relation.Columns, func(c catalog.Column) bool {
+			return c.DefaultReach.Effects.Any(catalog.UserCode) || len(c.DefaultReach.Reads) > 0
+		})
 }
 
 func (b *builder) global() catalog.Placement {
@@ -234,11 +202,7 @@ func (b *builder) placement(root *relationRow) catalog.Placement {
 	if r == nil || r.Policy == catalog.Global {
 		return b.global()
 	}
-	p, known := b.placements[root.OID]
-	if known {
-		return p
-	}
-	p = catalog.Placement{Policy: r.Policy, Nodes: r.nodes()}
+	p := catalog.Placement{Policy: r.Policy, Nodes: r.nodes()}
 	if r.Policy == catalog.Hash {
 		if key, err := keyColumns(root, r.Key); err == nil {
 			p.Key, p.Map = key, b.partitionMap(key, r)
@@ -247,12 +211,11 @@ func (b *builder) placement(root *relationRow) catalog.Placement {
 			p.Policy = catalog.Random
 		}
 	}
-	b.placements[root.OID] = p
 	return p
 }
 
 func (b *builder) partitionMap(key []catalog.KeyColumn, r *record) *catalog.PartitionMap {
-	name := fmt.Sprint(families(key), r.Runs, r.pinsKey())
+	name := families(key) + r.mapKey()
 	m := cmp.Or(b.partitionMaps[name], b.earlier.partitionMaps[name])
 	if m == nil {
 		m = r.partitionMap()
@@ -291,7 +254,8 @@ func (v *view) onNode(row *relationRow, id catalog.NodeID) *relationRow {
 
 func (b *builder) addForeignKeys() {
 	rows := b.home().relations
-	for _, from := range b.home().tables() {
+	slices.SortFunc(b.referring, byOID)
+	for _, from := range b.referring {
 		for _, row := range from.Detail.ForeignKeys {
 			to := rows[row.To]
 			if to == nil {
