@@ -22,6 +22,8 @@ type Plan struct {
 	Repeatable bool
 	// ApartFromMoves is true if the statement is known to reach no table that is being moved.
 	ApartFromMoves bool
+	// Lookup is set for a Repeatable read of one row by a unique index.
+	Lookup *Lookup
 	// NoSnapshot marks statements that leave a transaction's snapshot untaken, as LOCK does.
 	NoSnapshot bool
 	// QuickRuns is the sessions' tally of how the plan has fared, and all that changes in it.

@@ -84,6 +84,7 @@ type Session struct {
 	current execution
 	unnamed portal
 	job     pool.Job
+	lifted  pgwire.Binding
 	want    pool.Want
 }
 

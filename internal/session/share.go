@@ -40,19 +40,21 @@ func (s *Session) relayShared(x *execution, node catalog.NodeID) (answered bool,
 		return false, nil
 	}
 	want := s.wantOn(node)
-	if !s.pools.Busy(want) {
+	// With nobody to share with, only a prepared lookup is quicker this way.
+	busy := s.pools.Busy(want)
+	if !busy && x.plan.Lookup == nil {
 		return false, nil
 	}
 	if err := s.cluster.Txn().Admit(s.ctx, node.Set()); err != nil {
 		return false, err
 	}
 	job := &s.job
-	job.Statement, job.Binding = pool.Statement{SQL: x.sql}, x.binding
-	job.Describe = x.owed&(owesDescription|owesFields) != 0
-	if x.stmt != nil {
-		job.Statement = s.onNode(x.stmt, node)
+	s.fillJob(job, x, node)
+	if busy {
+		s.pools.Submit(want, job)
+	} else {
+		s.pools.RunAlone(s.ctx, want, job)
 	}
-	s.pools.Submit(want, job)
 	if answered, err = job.Wait(s.ctx); !answered {
 		return false, err
 	}
@@ -68,4 +70,26 @@ func (s *Session) relayShared(x *execution, node catalog.NodeID) (answered bool,
 		job.Reply = nil
 	}
 	return true, err
+}
+
+func (s *Session) fillJob(job *pool.Job, x *execution, node catalog.NodeID) {
+	job.Statement, job.Binding = pool.Statement{SQL: x.sql}, x.binding
+	job.Describe = x.owed&(owesDescription|owesFields) != 0
+	if x.stmt != nil {
+		job.Statement = s.onNode(x.stmt, node)
+	}
+	lookup := x.plan.Lookup
+	if lookup == nil || lookup.SQL == nil || s.settings.codec != nil || len(x.binding.Params) > 0 {
+		return
+	}
+	s.lifted = pgwire.Binding{Params: s.lifted.Params[:0], ResultFormats: x.binding.ResultFormats}
+	for _, literal := range lookup.Literals {
+		value, ok := x.args.Text.Value(literal, nil)
+		if !ok || value.Data == nil {
+			return
+		}
+		s.lifted.Params = append(s.lifted.Params, value.Data)
+	}
+	job.Statement = pool.Statement{ID: pool.Identify(s.meaning, lookup.SQL, lookup.Types), SQL: lookup.SQL, Types: lookup.Types}
+	job.Binding = &s.lifted
 }

@@ -236,10 +236,11 @@ func (b *branch) description() (*description, error) {
 }
 
 // onNode returns the statement as a node must be sent it. An unnamed statement
-// is parsed each time, so that Postgres plans it for its values, as it would.
+// is parsed each time, so that Postgres plans it for its values, as it would, unless
+// no value can matter.
 func (s *Session) onNode(st *statement, node catalog.NodeID) pool.Statement {
 	prepared := pool.Statement{SQL: st.sql, Types: s.typesFor(node, st.params())}
-	if st.named {
+	if lookup := st.plan.Lookup; st.named || lookup != nil && lookup.SQL == nil {
 		prepared.ID = st.id
 	}
 	return prepared

@@ -75,9 +75,7 @@ func (s *Set) Busy(want *Want) bool {
 
 // Submit queues a job. The caller must Wait for it.
 func (s *Set) Submit(want *Want, job *Job) {
-	if job.done == nil {
-		job.done = make(chan outcome, 1)
-	}
+	job.init()
 	p := &s.nodes[want.Node]
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -94,6 +92,23 @@ func (s *Set) Submit(want *Want, job *Job) {
 	}
 }
 
+// RunAlone runs a job as a batch of its own, on the caller's goroutine. The
+// caller must Wait for it, which then returns at once.
+func (s *Set) RunAlone(ctx context.Context, want *Want, job *Job) {
+	job.init()
+	if conn, err := s.Acquire(ctx, want); err != nil {
+		job.done <- outcome{err: err}
+	} else {
+		runBatch(conn, []*Job{job}, time.Now())
+	}
+}
+
+func (j *Job) init() {
+	if j.lane = nil; j.done == nil {
+		j.done = make(chan outcome, 1)
+	}
+}
+
 // Wait reports whether the job was answered. If it was not, and there is no
 // error, the caller runs the statement on a connection of its own.
 func (j *Job) Wait(ctx context.Context) (answered bool, err error) {
@@ -101,7 +116,7 @@ func (j *Job) Wait(ctx context.Context) (answered bool, err error) {
 	select {
 	case result = <-j.done:
 	case <-ctx.Done():
-		if j.lane.withdraw(j) {
+		if j.lane != nil && j.lane.withdraw(j) {
 			return false, context.Cause(ctx)
 		}
 		result = <-j.done
