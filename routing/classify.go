@@ -45,6 +45,10 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 		if plan.Measures = showsSizes(reach); plan.Measures {
 			plan.Repeatable = false
 		}
+		if plan.Repeatable {
+			plan.Lookup = s.lookupOf(text, stmt.GetSelectStmt())
+		}
+		plan.ListsPrepared = plan.Kind == Read && s.readsPreparedView(stmt)
 	}
 	return plan, err
 }

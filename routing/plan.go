@@ -24,6 +24,8 @@ type Plan struct {
 	ApartFromMoves bool
 	// Lookup is set for a Repeatable read of one row by a unique index.
 	Lookup *Lookup
+	// ListsPrepared marks a Read of pg_prepared_statements, which only the session can fill.
+	ListsPrepared bool
 	// NoSnapshot marks statements that leave a transaction's snapshot untaken, as LOCK does.
 	NoSnapshot bool
 	// QuickRuns is the sessions' tally of how the plan has fared, and all that changes in it.

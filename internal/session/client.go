@@ -33,6 +33,8 @@ type output struct {
 	sink func(pgwire.Frame) error
 	// tag is where in out the CommandComplete of a simple query lies, if it does.
 	tag [2]int
+	// bound is where in out the last BindComplete starts.
+	bound int
 }
 
 var bulkBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, 2*flushSize)) }}

@@ -90,7 +90,7 @@ func (s *Session) runEnd(kind routing.Kind, c *routing.Control) error {
 	}
 	if c.Chain {
 		s.begin()
-		s.tx.phase, s.tx.modes = open, modes
+		s.tx.phase, s.tx.modes, s.tx.inherited = open, modes, modes
 	}
 	return nil
 }

@@ -117,8 +117,8 @@ func (s *Session) execute(x *execution) error {
 	s.noteRoute(x.plan.Kind, whole)
 	if whole {
 		err = s.relay(x, node)
-	} else if err = s.acknowledge(x); err == nil {
-		err = s.limitRows(x)
+	} else {
+		err = s.runAcknowledged(x)
 	}
 	if err = s.followSequences(x, err); err != nil {
 		return err
@@ -133,7 +133,8 @@ func (s *Session) execute(x *execution) error {
 func (s *Session) oneNode(x *execution) (catalog.NodeID, bool) {
 	switch x.plan.Kind {
 	case routing.Read, routing.Write, routing.Local, routing.CopyIn, routing.CopyOut:
-		return x.plan.OneNode(&x.args, s.tx.nodes)
+		node, whole := x.plan.OneNode(&x.args, s.tx.nodes)
+		return node, whole && !x.plan.ListsPrepared
 	default:
 		return 0, false
 	}
@@ -180,6 +181,9 @@ func (s *Session) run(x *execution) error {
 	case routing.Empty:
 		return s.emit(pgwire.AppendFrame(nil, pgwire.MsgEmptyQuery, nil))
 	case routing.Read:
+		if x.plan.ListsPrepared {
+			return s.runListPrepared(x)
+		}
 		return s.orOwnError(x, s.runRead(x))
 	case routing.Write:
 		return s.orOwnError(x, s.runWrite(x))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
@@ -118,6 +119,21 @@ func (s *Session) syncFollows() (bool, error) {
 	return next.Type() == pgwire.MsgSync || next.Type() == pgwire.MsgFlush && pgwire.SyncAfterFlush(s.in.Buffered()), nil
 }
 
+// runAcknowledged runs a statement that is not relayed.
+func (s *Session) runAcknowledged(x *execution) error {
+	binds := x.owed&owesBind != 0
+	if err := s.acknowledge(x); err != nil {
+		return err
+	}
+	acknowledged := len(s.out)
+	err := s.limitRows(x)
+	// A value that Postgres cannot read fails the Bind, not the Execute.
+	if err != nil && binds && len(s.out) == acknowledged && strings.Contains(pgerr.From(err).Where, " parameter $") {
+		s.out = s.out[:s.bound]
+	}
+	return err
+}
+
 // acknowledge sends what the extended protocol owes before a statement's rows.
 func (s *Session) acknowledge(x *execution) error {
 	if err := s.settle(); err != nil {
@@ -141,6 +157,7 @@ func (s *Session) signalOwed(x *execution) {
 		s.signal(pgwire.MsgParseComplete)
 	}
 	if x.owed&owesBind != 0 {
+		s.bound = len(s.out)
 		s.signal(pgwire.MsgBindComplete)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
@@ -23,6 +24,9 @@ type statement struct {
 	types []uint32
 	text  routing.Text
 	named bool
+	// stored is when it got its name, and source the PREPARE that gave it, if one did.
+	stored time.Time
+	source string
 	// several is true if sql holds more than one statement, which Postgres refuses.
 	several bool
 
@@ -268,7 +272,7 @@ func (s *Session) findStatement(name []byte) (*statement, error) {
 
 // store describes a statement and keeps it under a name.
 func (s *Session) store(name string, st *statement) error {
-	st.named = true
+	st.named, st.stored = true, time.Now()
 	if err := s.describeStatement(st); err != nil {
 		return err
 	}

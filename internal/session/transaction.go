@@ -45,7 +45,8 @@ type transaction struct {
 	phase phase
 	// script is true if it was opened for a Query of several statements.
 	script bool
-	modes  routing.Modes
+	// inherited are the modes that AND CHAIN gave it, which an error does not undo.
+	modes, inherited routing.Modes
 
 	branches []*branch
 	nodes    catalog.NodeSet
@@ -245,10 +246,10 @@ func (s *Session) abort() {
 		tx.phase = failed
 		return
 	}
-	modes := tx.modes
+	modes := tx.inherited
 	s.rollback()
 	s.begin()
-	tx.phase, tx.modes = failed, modes
+	tx.phase, tx.modes, tx.inherited = failed, modes, modes
 }
 
 // release gives up the branches of a transaction that has ended.
