@@ -15,7 +15,6 @@ import (
 
 const (
 	checkConstraints = "SET CONSTRAINTS ALL IMMEDIATE"
-	hasWritten       = "SELECT WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL"
 	prepareTag       = "PREPARE TRANSACTION"
 	enterTableGate   = "CALL pgshard.enter_gate()"
 )
@@ -40,7 +39,8 @@ type commit struct {
 
 // Commit commits all of the branches or none, and ends each whatever happens:
 // its connection is then outside any transaction, or abandoned. Each branch must
-// be in a transaction block that has not failed.
+// be in a transaction block that has not failed. If several have the role
+// MustDecide, the first decides, and Postgres says whether the rest can prepare.
 //
 // An error means that nothing was committed, unless its SQLSTATE is 08007. Once
 // the nodes have been told to commit, ctx no longer has any effect.
@@ -50,9 +50,10 @@ func (c *Coordinator) Commit(ctx context.Context, branches []Branch) error {
 	c.commits.add(t.name.id, t)
 	defer c.commits.remove(t.name.id)
 
-	err := t.cast(branches)
+	t.cast(branches)
+	var err error
 	switch {
-	case err != nil, t.decider == nil:
+	case t.decider == nil:
 	case len(t.others) == 0:
 		err = t.commitAlone()
 	default:
@@ -68,55 +69,26 @@ func (c *Coordinator) Commit(ctx context.Context, branches []Branch) error {
 	return nil
 }
 
-// cast gives each branch its part.
-func (t *commit) cast(branches []Branch) error {
+// cast gives each branch its part. Of the branches with the strongest role, the first decides.
+func (t *commit) cast(branches []Branch) {
 	parts := make([]part, len(branches))
-	var pinned []*part
 	for i, b := range branches {
 		p := &parts[i]
 		p.Branch = b
-		role := b.Role()
-		if role == Reader {
+		if b.Role() == Reader {
 			t.readers = append(t.readers, p)
 			continue
-		}
-		if role == MustDecide {
-			pinned = append(pinned, p)
 		}
 		t.others = append(t.others, p)
 		t.name.writers |= b.Node().Set()
 	}
 	if len(t.others) == 0 {
-		return nil
+		return
 	}
-	decider, err := t.chooseDecider(pinned)
-	if err != nil {
-		return err
-	}
-	t.decider, t.name.decider, t.name.deciderPID = decider, decider.Node(), decider.PID()
-	t.others = slices.DeleteFunc(t.others, func(p *part) bool { return p == decider })
-	slices.SortFunc(t.others, func(a, b *part) int { return int(a.Node()) - int(b.Node()) })
-	return nil
-}
-
-// chooseDecider takes the first writer, unless another must decide. If several
-// might have to, as after an UPDATE on all nodes of a table whose trigger
-// notifies, it takes one that has really written. Postgres refuses to prepare
-// any other that did notify.
-func (t *commit) chooseDecider(pinned []*part) (*part, error) {
-	switch len(pinned) {
-	case 0:
-		return t.others[0], nil
-	case 1:
-		return pinned[0], nil
-	}
-	for _, p := range pinned {
-		p.Send(hasWritten)
-		if tag, err := t.reply(p); err != nil || tag == "SELECT 1" {
-			return p, err
-		}
-	}
-	return pinned[0], nil
+	t.decider = slices.MaxFunc(t.others, func(a, b *part) int { return cmp.Compare(a.Role(), b.Role()) })
+	t.name.decider, t.name.deciderPID = t.decider.Node(), t.decider.PID()
+	t.others = slices.DeleteFunc(t.others, func(p *part) bool { return p == t.decider })
+	slices.SortFunc(t.others, func(a, b *part) int { return cmp.Compare(a.Node(), b.Node()) })
 }
 
 // commitAlone commits the only writer. There is no decision to read if its reply is lost.

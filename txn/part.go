@@ -41,12 +41,16 @@ func (t *commit) exchange(sql, tag string, parts ...*part) (first error) {
 
 // receive reads the reply to the statement with that tag.
 func (t *commit) receive(p *part, want string) error {
-	wasPrepared := p.state == prepared
-	tag, err := t.reply(p)
-	switch {
-	case p.state == lost:
-		p.mayLinger = wasPrepared || want == prepareTag
-	case wasPrepared:
+	t.awaited.set(p.Branch, time.Now())
+	tag, err := p.Wait()
+	t.awaited.set(nil, time.Time{})
+
+	switch _, refused := refusal(err); {
+	case err != nil && !refused:
+		p.Abandon()
+		p.state, p.err, p.mayLinger = lost, err, p.state == prepared || want == prepareTag
+		return errRolledBack(t.c.nameOf(p.Node()), err)
+	case p.state == prepared:
 		p.state, p.mayLinger = ended, err != nil
 	case tag == prepareTag:
 		p.state = prepared
@@ -59,17 +63,4 @@ func (t *commit) receive(p *part, want string) error {
 			fmt.Sprintf("the transaction was rolled back: its part on node %q had failed", t.c.nameOf(p.Node())), hintRetry)
 	}
 	return err
-}
-
-// reply waits under the eye of keepEndingStalls. A part that it finds broken is lost.
-func (t *commit) reply(p *part) (tag string, err error) {
-	t.awaited.set(p.Branch, time.Now())
-	tag, err = p.Wait()
-	t.awaited.set(nil, time.Time{})
-	if _, refused := refusal(err); err == nil || refused {
-		return tag, err
-	}
-	p.Abandon()
-	p.state, p.err = lost, err
-	return "", errRolledBack(t.c.nameOf(p.Node()), err)
 }

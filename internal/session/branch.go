@@ -18,6 +18,8 @@ type branch struct {
 	node catalog.NodeID
 	conn *pool.Conn
 	role txn.BranchRole
+	// pinned is true if a statement that may keep the node from preparing has found work here.
+	pinned bool
 	// begun is true inside a transaction block; otherwise each request commits.
 	begun bool
 	// quiet drops the node's notices, where another node gives the same.
@@ -204,6 +206,23 @@ func outcomeUnknown(node string, cause error) error {
 	return pgerr.New(pgerr.OutcomeUnknown,
 		fmt.Sprintf("the connection to node %s was lost, and it is not known whether the transaction committed: %v", node, cause),
 		"Check whether its changes are there before you run it again.")
+}
+
+// noteWork records that the running statement has done something on the node.
+func (b *branch) noteWork() {
+	b.pinned = b.pinned || branchRole(b.s.tx.effects) == txn.MustDecide
+}
+
+// needToDecide ranks the branches by how likely Postgres is to refuse to prepare them.
+func (b *branch) needToDecide() int {
+	switch {
+	case b.pinned:
+		return 2
+	case b.mayKeep:
+		return 1
+	default:
+		return 0
+	}
 }
 
 // The rest of the methods make a branch a txn.Branch.

@@ -39,6 +39,7 @@ func (s *Session) relay(x *execution, node catalog.NodeID) error {
 	if err != nil {
 		return err
 	}
+	b.noteWork()
 	if node != s.snapshot.Home {
 		if err := s.useSequences(b, s.tx.sequences); err != nil {
 			return err

@@ -180,6 +180,7 @@ func (s *Session) commitBranches() error {
 	case 1:
 		return branches[0].end("COMMIT")
 	}
+	slices.SortStableFunc(branches, func(a, b *branch) int { return b.needToDecide() - a.needToDecide() })
 	parts := make([]txn.Branch, len(branches))
 	for i, b := range branches {
 		parts[i] = b

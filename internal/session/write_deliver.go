@@ -111,7 +111,9 @@ func (p *part) await() error {
 				return err
 			}
 		case pgwire.MsgCommandComplete:
-			p.count = tagCount(string(pgwire.Tag(frame)))
+			if p.count = tagCount(string(pgwire.Tag(frame))); p.count > 0 {
+				p.noteWork()
+			}
 		case pgwire.MsgReadyForQuery:
 			return nil
 		}
