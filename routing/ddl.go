@@ -27,6 +27,8 @@ type DDLPlan struct {
 	NoRetry bool
 	// ChangesOwners marks REASSIGN OWNED, which fires no event trigger.
 	ChangesOwners bool
+	// RestartsSequences marks TRUNCATE … RESTART IDENTITY, which fires none either.
+	RestartsSequences bool
 
 	// Passwords are to be hashed once, so that all nodes store the same verifier.
 	Passwords []Password
@@ -156,6 +158,7 @@ func (s *Scope) planTruncate(plan *Plan, stmt *pg.TruncateStmt) error {
 	}
 	reach := s.resolve(&m)
 	plan.Effects = catalog.Writes | reach.Effects&(catalog.Notifies|catalog.UsesTemporary)
+	plan.DDL.RestartsSequences = stmt.RestartSeqs
 	if s.confine(plan, reach.Writes); plan.DDL.Nodes.Len() == 1 && s.isAllAtHome(reach) {
 		return nil
 	}

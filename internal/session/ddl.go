@@ -36,6 +36,11 @@ func (s *Session) runDDL(x *execution) error {
 	if err := run.everywhere(); err != nil {
 		return err
 	}
+	if plan.RestartsSequences {
+		if err := s.sealRestarted(run.except(run.home)); err != nil {
+			return err
+		}
+	}
 	if err := s.checkEmpty(plan.MustBeEmpty); err != nil {
 		return err
 	}

@@ -139,6 +139,14 @@ func (s *Session) followSequences(x *execution, failure error) error {
 	return failure
 }
 
+// sealRestarted keeps other nodes from giving the values that the home node is about to give again.
+func (s *Session) sealRestarted(branches []*branch) error {
+	if err := s.execAll(branches, "SELECT pgshard.seal_restarted_sequences()"); err != nil {
+		return err
+	}
+	return s.cluster.EndLeases(s.ctx, s.snapshot)
+}
+
 // draw evaluates defaults on the home node, and passes each DataRow to row.
 func (s *Session) draw(draw *routing.Draw, row func(pgwire.Frame) error) error {
 	b, done, err := s.drawingBranch(draw.Effects)

@@ -1,0 +1,209 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/caddy-pgshard/caddy-pgshard/integration/harness"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/localpg/pgtest"
+)
+
+func TestNoUpdateIsLost(t *testing.T) {
+	c := harness.New(t, "table keyed hash id\ntable bare hash id\ntable steps hash step")
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, `CREATE TABLE keyed (id int PRIMARY KEY, n int); CREATE TABLE bare (id int, n int); CREATE TABLE steps (step int, id int);
+		INSERT INTO keyed SELECT generate_series(1, 6), 0; INSERT INTO bare TABLE keyed; INSERT INTO steps SELECT 1, id FROM keyed`)
+	for _, table := range []string{"keyed", "bare"} {
+		runClients(t, c, 4, 12, func(client, round int) string {
+			return fmt.Sprintf([]string{
+				"UPDATE %s SET n = n + 1",
+				"UPDATE %s t SET n = n + step FROM steps s WHERE s.id = t.id",
+				"UPDATE %s t SET n = (SELECT t.n + step FROM steps s WHERE s.id = t.id)",
+				"MERGE INTO %s t USING steps s ON s.id = t.id WHEN MATCHED THEN UPDATE SET n = n + step",
+			}[(client+round)%4], table)
+		})
+		if sum := pgtest.Value[int](t, conn, "SELECT sum(n) FROM "+table); sum != 6*48 {
+			t.Errorf("%s was incremented %d times, want %d", table, sum, 6*48)
+		}
+	}
+}
+
+func TestWriteRechecksTheRowThatItWaitedFor(t *testing.T) {
+	c := harness.New(t, "table a hash id\ntable b hash n")
+	holder, waiter, watcher := c.Connect(t), c.Connect(t), c.ConnectNode(t, 0)
+	pgtest.Exec(t, holder, `CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (n int);
+		INSERT INTO a SELECT generate_series(1, 6), 1; INSERT INTO b VALUES (1)`)
+	pgtest.Exec(t, holder, "BEGIN; UPDATE a SET n = 2 WHERE id <= 5; DELETE FROM a WHERE id = 1")
+	deleted := make(chan string, 1)
+	go func() {
+		tag, err := waiter.Exec(t.Context(), "DELETE FROM a WHERE n IN (SELECT n FROM b)")
+		deleted <- fmt.Sprint(tag, err)
+	}()
+	harness.Eventually(t, "the DELETE to wait", func() bool {
+		return pgtest.Value[bool](t, watcher, "SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+	})
+	pgtest.Exec(t, holder, "COMMIT")
+	if got := <-deleted; got != "DELETE 1 <nil>" {
+		t.Errorf("got %s, want DELETE 1", got)
+	}
+}
+
+func TestLongInsert(t *testing.T) {
+	c := harness.New(t, "table big hash id")
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, "CREATE TABLE big (id int PRIMARY KEY, serial bigserial, body text, at timestamptz)")
+	var sql strings.Builder
+	sql.WriteString("INSERT INTO big (id, body, at) VALUES (0 + 0, NULL, now())")
+	rows := 1
+	for ; sql.Len() < 10<<20; rows++ {
+		fmt.Fprintf(&sql, ", (%d, 'some text that makes the row longer', NULL)", rows)
+	}
+	answer, _ := conn.Query(t.Context(), sql.String()+" ON CONFLICT (id) DO UPDATE SET at = now() RETURNING id", pgx.QueryExecModeSimpleProtocol)
+	ids, err := pgx.CollectRows(answer, pgx.RowTo[int])
+	if err != nil || len(ids) != rows {
+		t.Fatalf("got %d rows and %v, want %d", len(ids), err, rows)
+	}
+	for i, id := range ids {
+		if id != i {
+			t.Fatalf("row %d has id %d", i, id)
+		}
+	}
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.PID()))
+	if err != nil {
+		t.Skip("the peak memory of a process is read from /proc")
+	}
+	peak, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)[1]))
+	if t.Logf("the proxy's peak memory was %d MB", peak>>10); peak>>10 > 400 {
+		t.Error("want at most 400 MB")
+	}
+}
+
+func TestRoundRobinSpreadsRows(t *testing.T) {
+	c := harness.New(t, "table r random")
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, "CREATE TABLE r (n int)")
+	pgtest.Exec(t, conn, "INSERT INTO r SELECT generate_series(1, 30)")
+	for i := range 30 {
+		pgtest.Exec(t, conn, "INSERT INTO r VALUES ($1)", i)
+	}
+	for i := range c.Nodes {
+		if n := pgtest.Value[int](t, c.ConnectNode(t, i), "SELECT count(*) FROM r"); n != 20 {
+			t.Errorf("node %d has %d rows, want 20", i+1, n)
+		}
+	}
+}
+
+func TestKeysOfEveryType(t *testing.T) {
+	keys := map[string]string{
+		"uuid":         "'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'; '{a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a12}'; md5('x')::uuid",
+		"char(4)":      "'a'; 'b   '; 'c      '; U&'\\00E9'; 7",
+		"numeric(6,2)": "1.005; '2.50'; 3; 1 / 3.0; 'NaN'; 4e1",
+		"timestamptz":  "'2026-03-29 02:30'; '2026-01-01 00:00+05'; 'Jan 8 1999 4:05 PM'; date '2026-02-02'; 'infinity'",
+		"date":         "'2026-01-02'; '03/04/2026'; timestamp '2026-05-06 07:08'; 'epoch'",
+		"bytea":        `'\x00ff'; 'a\\b'; ''; decode('AA==', 'base64')`,
+		"boolean":      "true; 'f'",
+		"short":        "'é'; 'abc  '; upper('x'); ''",
+	}
+	var layout []string
+	tables := map[string]string{}
+	for keyType := range keys {
+		tables[keyType] = "k" + strconv.Itoa(len(tables))
+		layout = append(layout, "table "+tables[keyType]+" hash k", "table "+tables[keyType]+"_copy hash k")
+	}
+	c := harness.New(t, strings.Join(layout, "\n"))
+	c.Setup(t, "CREATE DOMAIN short AS varchar(3)")
+	s := c.Session(t)
+	s.Compare(t, "", "SET TimeZone = 'Europe/Berlin'", "SET DateStyle = 'German, DMY'")
+	for keyType, values := range keys {
+		table := tables[keyType]
+		c.Setup(t, fmt.Sprintf("CREATE TABLE %s (k %s PRIMARY KEY); CREATE TABLE %[1]s_copy (LIKE %[1]s)", table, keyType))
+		// Each node's fence refuses a row that it does not own.
+		compareOnce(t, s, "", fmt.Sprintf("INSERT INTO %s VALUES (%s) RETURNING k", table, strings.ReplaceAll(values, "; ", "), (")),
+			fmt.Sprintf("INSERT INTO %s_copy SELECT k FROM %[1]s LIMIT 100", table))
+	}
+	c.CompareTables(t)
+
+	latin := pgtest.Connect(t, c.URL())
+	pgtest.Exec(t, latin, "SET client_encoding = LATIN1")
+	if _, err := latin.PgConn().Exec(t.Context(), "INSERT INTO "+tables["short"]+" VALUES ('\xe4'), (lower('\xd6')), ('\xfc' || 'x')").ReadAll(); err != nil {
+		t.Fatal(err)
+	}
+	if n := pgtest.Value[int](t, c.Connect(t), "SELECT count(*) FROM "+tables["short"]+" WHERE k IN ('ä', 'ö', 'üx')"); n != 3 {
+		t.Errorf("found %d of the 3 keys that were sent in LATIN1", n)
+	}
+}
+
+func TestBinaryParametersAndResultsOfWrites(t *testing.T) {
+	c := harness.New(t, "table t hash id")
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, "CREATE TABLE t (id bigint PRIMARY KEY, x float8); INSERT INTO t VALUES (2, 0)")
+	rows, _ := conn.Query(t.Context(), "INSERT INTO t VALUES ($1, $2), ($3::int2, $2), ($4::numeric, $2), ($5::int + 1, $2) ON CONFLICT DO NOTHING RETURNING id + x",
+		9, 0.5, 2, 6.6, 3)
+	if got, err := pgx.CollectRows(rows, pgx.RowTo[float64]); err != nil || fmt.Sprint(got) != "[9.5 7.5 4.5]" {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestTriggersOfWritesAcrossNodes(t *testing.T) {
+	c := harness.New(t, "table skipping hash id\ntable counted hash id\ntable peeking hash id\ntable rekeyed hash id")
+	trigger := func(table, when, body string) string {
+		return fmt.Sprintf(`CREATE TABLE %s (id int PRIMARY KEY, n int);
+			CREATE FUNCTION %[1]s() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN %[3]s; RETURN new; END $$;
+			CREATE TRIGGER t %[2]s EXECUTE FUNCTION %[1]s()`, table, fmt.Sprintf(when, table), body)
+	}
+	const eachRow = "BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
+	c.Setup(t, "CREATE TABLE log (n int)",
+		trigger("skipping", eachRow, "IF new.id % 3 = 0 THEN RETURN NULL; END IF; new.n := 1"),
+		trigger("counted", "AFTER INSERT ON %s", "INSERT INTO log VALUES (1)"),
+		trigger("peeking", eachRow, "new.n := (SELECT count(*) FROM peeking)"),
+		trigger("rekeyed", eachRow, "new.id := new.id + 100"))
+	const six = " VALUES (6), (1), (5), (2), (3), (4), (9), (8), (7)"
+	s := c.Session(t)
+	s.Compare(t, "ordered", "INSERT INTO skipping"+six+" RETURNING *")
+	compareOnce(t, s, "refused", "UPDATE skipping SET id = id + 30", "INSERT INTO counted"+six, "INSERT INTO peeking"+six, "INSERT INTO rekeyed"+six)
+	c.CompareTables(t)
+}
+
+func TestRightsHoldInRewrittenWrites(t *testing.T) {
+	c := harness.New(t, "table a hash id\ntable b hash n\ntable r replicated")
+	role := c.Role(t, "limited")
+	c.Setup(t, "CREATE TABLE a (id int PRIMARY KEY, n int)", "CREATE TABLE b (n int)", "CREATE TABLE r (id int PRIMARY KEY)",
+		"INSERT INTO a SELECT i, i FROM generate_series(1, 12) i", "INSERT INTO b SELECT n FROM a", "INSERT INTO r SELECT id FROM a",
+		"GRANT SELECT, INSERT, DELETE ON a, b, r TO "+role)
+	s := c.SessionAs(t, role)
+	compareOnce(t, s, "", "DELETE FROM r WHERE id < 3", "DELETE FROM a WHERE n IN (SELECT min(n) FROM b)",
+		"UPDATE a SET id = id + 100", "UPDATE r SET id = 0 WHERE false")
+	c.Setup(t, "GRANT UPDATE (n) ON a TO "+role, "ALTER TABLE a ENABLE ROW LEVEL SECURITY",
+		"CREATE POLICY sees ON a FOR SELECT USING (id < 10)", "CREATE POLICY changes ON a FOR UPDATE USING (id % 2 = 0)")
+	compareOnce(t, s, "", "UPDATE a SET n = (SELECT max(n) FROM b) RETURNING id", "DELETE FROM a USING b WHERE a.n = b.n")
+	c.CompareTables(t)
+}
+
+func TestStrictRoutingOfWrites(t *testing.T) {
+	s := harness.ShopWith(t, harness.Config{Cluster: "routing {\nstrict\n}"}).Session(t)
+	compareOnce(t, s, "refused",
+		"INSERT INTO pages SELECT 'clicks', url, count(*) FROM clicks GROUP BY url",
+		"UPDATE products SET id = id + 500",
+		"UPDATE order_lines l SET qty = 0 FROM products p WHERE p.id = l.product_id",
+		"DELETE FROM orders WHERE total > (SELECT max(value) FROM settings)",
+		"WITH gone AS (DELETE FROM clicks RETURNING ms) SELECT count(*) FROM gone")
+	compareOnce(t, s, "scatter",
+		"INSERT INTO orders (account_id, id) SELECT id, 99 FROM accounts",
+		"INSERT INTO products (id, name) SELECT generate_series(100, 110), 'new'",
+		"UPDATE orders o SET note = a.country FROM accounts a WHERE a.id = o.account_id",
+		"UPDATE countries SET name = upper(name)")
+}
+
+func TestWriteMemoryLimit(t *testing.T) {
+	c := harness.Start(t, harness.Config{Catalog: "table t hash id", Cluster: "merge {\nmemory_limit 1MiB\n}"})
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, "CREATE TABLE t (id int, body text)")
+	_, err := conn.Exec(t.Context(), "INSERT INTO t SELECT i, repeat('x', 1000) FROM generate_series(1, 5000) i")
+	harness.WantError(t, err, "53200")
+}
