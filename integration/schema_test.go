@@ -225,7 +225,7 @@ func TestDumpsCrossTheProxyBothWays(t *testing.T) {
 	c.Compare(t, "", "TABLE spent")
 	wantText(t, c.Connect(t), "SELECT count(*) FROM pgshard.tables WHERE table_name = 'events' AND rows > 0", "3")
 
-	leaving := harness.Prepare(t, nil).Pair().Oracle
+	leaving := c.Oracle.URL(harness.Prepare(t, nil).Database)
 	harness.Psql(t, leaving, harness.Run(t, "pg_dump", c.URL()))
 	if got, want := dumpLines(harness.Run(t, "pg_dump", leaving)), dumpLines(original); !slices.Equal(got, want) {
 		t.Errorf("the dump came back with other lines: %q", slices.DeleteFunc(got, func(line string) bool { return slices.Contains(want, line) }))

@@ -152,7 +152,9 @@ func (p *placementParser) createTable(own *placementSyntax) bool {
 	if !p.is(p.peek(), "as") && !p.is(p.peek(), "partition") {
 		p.expectEnd()
 	}
-	own.end, own.Spec.Policy = p.pos, cmp.Or(own.Spec.Policy, catalog.Hash)
+	if own.Spec.Policy = cmp.Or(own.Spec.Policy, catalog.Hash); p.err == nil {
+		own.end = p.pos
+	}
 	return true
 }
 
