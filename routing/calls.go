@@ -56,7 +56,7 @@ func (s *Scope) seesOneShare(reach catalog.Reach) bool {
 // nodesFor returns the nodes that can run code. vouched says that the user has
 // tied it to one key, so that one node's share is all that it needs.
 func (s *Scope) nodesFor(reach catalog.Reach, vouched bool) catalog.NodeSet {
-	if !vouched && s.seesOneShare(reach) {
+	if !vouched && s.seesOneShare(reach) || reach.Effects.Any(catalog.Migrates) {
 		return 0
 	}
 	nodes := s.Snapshot.Members

@@ -35,7 +35,7 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 		return s.planStatement(text, stmt)
 	}
 	reach, settings := s.statementReach(text, stmt)
-	if reach.Effects.Any(catalog.Migrates) {
+	if reach.Effects.Any(catalog.Migrates) && stmt.GetDeclareCursorStmt() == nil {
 		return s.planMigration(text, "a function in the statement", reach)
 	}
 	plan, err := s.planStatement(text, stmt)
@@ -57,7 +57,7 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 func isQuery(stmt *pg.Node) bool {
 	switch stmt.Node.(type) {
 	case *pg.Node_SelectStmt, *pg.Node_InsertStmt, *pg.Node_UpdateStmt, *pg.Node_DeleteStmt, *pg.Node_MergeStmt,
-		*pg.Node_CallStmt:
+		*pg.Node_CallStmt, *pg.Node_DeclareCursorStmt:
 		return true
 	}
 	return false

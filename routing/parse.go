@@ -100,12 +100,6 @@ func deparse(stmt *pg.Node) (string, error) {
 	return sql, nil
 }
 
-// deparseExpression returns the SQL of one expression.
-func deparseExpression(expr *pg.Node) (string, error) {
-	sql, err := deparse(selectOf(expr))
-	return strings.TrimPrefix(sql, "SELECT "), err
-}
-
 // selectOf returns SELECT expr.
 func selectOf(expr *pg.Node) *pg.Node {
 	return &pg.Node{Node: &pg.Node_SelectStmt{SelectStmt: &pg.SelectStmt{
