@@ -26,6 +26,8 @@ type Planner struct {
 	plans  planCache
 	// epoch is the newest that was seen.
 	epoch atomic.Int64
+	// newest lends its index to the next scope of the same snapshot.
+	newest atomic.Pointer[Scope]
 }
 
 // NewPlanner returns a Planner with an empty cache.
@@ -58,6 +60,10 @@ func (p *Planner) Scope(spec ScopeSpec) *Scope {
 	}
 	scope := newScope(spec)
 	scope.plans = &p.plans
+	if last := p.newest.Load(); last != nil && last.Snapshot == spec.Snapshot {
+		scope.index = last.index
+	}
+	p.newest.Store(scope)
 	scope, _ = p.scopes.SetIfAbsent(spec, scope)
 	return scope
 }

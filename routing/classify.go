@@ -23,7 +23,11 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 		return plan, err
 	}
 	if l := text.lexer(); l.take("copy") {
-		return s.planCopy(text)
+		plan, err := s.planCopy(text)
+		if err == nil && plan.Kind == CopyOut {
+			plan.Measures = showsSizes(s.resolve(sqlMentions(text.standardSQL())))
+		}
+		return plan, err
 	}
 	stmt, err := text.parse()
 	if err != nil {

@@ -2,6 +2,7 @@ package routing
 
 import (
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 
@@ -108,6 +109,10 @@ func (s *Scope) tables(names []catalog.Name) (tables []*catalog.Relation) {
 	return tables
 }
 
+// opaqueCommands act on the session, or on what their tokens do not show.
+var opaqueCommands = strings.Fields(`set reset begin start commit end rollback abort savepoint release listen unlisten
+	discard execute deallocate declare fetch move close do lock truncate refresh load copy`)
+
 // planUnparsed plans, from its tokens, a statement that the parser rejected
 // with cause. Its syntax may be newer than the parser, or wrong: then the
 // node that it goes to words the error.
@@ -122,7 +127,7 @@ func (s *Scope) planUnparsed(text *Text, cause error) (*Plan, error) {
 	switch first := words[0]; {
 	case first == "prepare" && slices.Contains(words, "as"):
 		return preparePlan(l), nil
-	case first == "declare", holdsQuery(l), selectsInto(words):
+	case slices.Contains(opaqueCommands, first), holdsQuery(l), selectsInto(words):
 		return nil, refusal
 	case slices.Contains(ddlCommands, first), slices.Contains(maintenanceCommands, first):
 		return s.planUnparsedDDL(text, first)

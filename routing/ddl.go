@@ -63,10 +63,11 @@ func (s *Scope) everywhere(text *Text) *Plan {
 // planDDL plans every statement that no other planner takes.
 func (s *Scope) planDDL(text *Text, stmt *pg.Node) (*Plan, error) {
 	text.pinAll()
+	l := text.lexer()
 	if temporary, err := s.isTemporaryDDL(text, stmt); err != nil {
 		return nil, err
 	} else if temporary {
-		return s.temporaryPlan(stmt.GetVacuumStmt() != nil), nil
+		return s.temporaryPlan(stmt.GetVacuumStmt() != nil || slices.Contains(l.keywords(), "concurrently")), nil
 	}
 	plan := s.everywhere(text)
 	var err error
@@ -88,7 +89,7 @@ func (s *Scope) planDDL(text *Text, stmt *pg.Node) (*Plan, error) {
 	case *pg.Node_AlterDatabaseStmt:
 		plan.NoTransaction = hasOption(stmt.AlterDatabaseStmt.Options, "tablespace")
 	case *pg.Node_CreateRoleStmt, *pg.Node_AlterRoleStmt:
-		plan.DDL.Passwords = passwordsIn(text.lexer())
+		plan.DDL.Passwords = passwordsIn(l)
 	case *pg.Node_CreateEnumStmt, *pg.Node_AlterEnumStmt:
 		plan.DDL.NoRetry = true
 	case *pg.Node_ReassignOwnedStmt:
@@ -100,7 +101,7 @@ func (s *Scope) planDDL(text *Text, stmt *pg.Node) (*Plan, error) {
 		err = pgerr.Refuse("LOAD would affect one pooled connection only",
 			"Add the library to session_preload_libraries on every node.")
 	default:
-		if isAboutLargeObject(text.lexer()) {
+		if isAboutLargeObject(l) {
 			plan = s.atHome(Local)
 			plan.Effects = catalog.Writes | catalog.HomeOnly
 		}

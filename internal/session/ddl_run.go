@@ -9,6 +9,8 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
+	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
 
 // A statement that holds one node's locks waits this long for another's. The
@@ -35,11 +37,20 @@ func (s *Session) newDDLRun(x *execution) (*ddlRun, error) {
 	if err != nil {
 		return nil, withoutPosition(err)
 	}
-	branches, err := s.joinAll(plan.Nodes, branchRole(x.plan.Effects))
+	role := branchRole(x.plan.Effects)
+	branches, err := s.joinAll(plan.Nodes, min(role, txn.Writer))
 	if err != nil {
 		return nil, err
 	}
-	r := &ddlRun{s: s, x: x, home: s.tx.branch(s.snapshot.Home), branches: branches, sql: sql, othersSQL: cmp.Or(plan.OthersSQL, sql)}
+	// DDL can reach temporary objects through what they depend on.
+	if s.temporary != nil && x.plan.Effects.Any(catalog.ChangesSchema) {
+		role = txn.MustDecide
+	}
+	home, err := s.join(s.snapshot.Home, role)
+	if err != nil {
+		return nil, err
+	}
+	r := &ddlRun{s: s, x: x, home: home, branches: branches, sql: sql, othersSQL: cmp.Or(plan.OthersSQL, sql)}
 	for _, b := range r.except(r.home) {
 		b.quiet = true
 	}

@@ -61,12 +61,12 @@ func (s *Session) loseKept(node catalog.NodeID) {
 
 // followTemporary reads the client's temporary relations after a statement that
 // may have changed them.
-func (s *Session) followTemporary(x *execution) (err error) {
+func (s *Session) followTemporary(x *execution) error {
 	if x.plan.Effects.Any(catalog.SessionState) && x.plan.Effects.Any(catalog.ChangesSchema|catalog.UsesTemporary|catalog.Opaque) &&
 		s.tx.nodes.Has(s.snapshot.Home) {
-		s.temporary, err = s.cluster.Temporary(s.ctx, s)
+		return s.readTemporary()
 	}
-	return err
+	return nil
 }
 
 // Ask runs a query of one value inside the client's transaction, for the cluster.
