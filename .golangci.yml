@@ -26,6 +26,8 @@ linters:
         - (*github.com/jackc/pgx/v5.Conn).Close
         - (*github.com/jackc/pgx/v5/pgconn.PgConn).Close
         - (github.com/jackc/pgx/v5.Tx).Rollback
+        # It returns the error that it has already checked.
+        - github.com/caddy-pgshard/caddy-pgshard/integration/harness.WantError
 
     nolintlint:
       require-explanation: true

@@ -62,13 +62,13 @@ func run(ctx context.Context, opts Options, out io.Writer) (err error) {
 		return fmt.Errorf("--port is %d: choose 1 to 65535", opts.Port)
 	}
 	p := &proxy{Addr: loopback(opts.Port)}
-	if err := checkFree(p.Addr); err != nil {
+	if err := localpg.CheckFree(p.Addr); err != nil {
 		return fmt.Errorf("%w: choose another port with --port", err)
 	}
 	if p.workspace, err = openWorkspace(opts.Dir, out); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, p.workspace.close()) }()
+	defer func() { err = errors.Join(err, p.close()) }()
 
 	fmt.Fprintf(out, "Starting %d Postgres nodes and the proxy.\n", opts.Nodes)
 	nodes, err := startNodes(ctx, opts.Nodes, p.workspace)
@@ -132,12 +132,3 @@ func prepareNode(ctx context.Context, node *localpg.Server, password string) err
 }
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
-
-// checkFree is needed because Caddy would share the port with another Caddy.
-func checkFree(addr string) error {
-	listener, err := net.Listen("tcp", addr)
-	if err != nil {
-		return err
-	}
-	return listener.Close()
-}

@@ -60,7 +60,7 @@ func (p *proxy) start(nodes localpg.Servers) (err error) {
 }
 
 func adminAddr() (string, error) {
-	if checkFree(defaultAdmin) == nil {
+	if localpg.CheckFree(defaultAdmin) == nil {
 		return defaultAdmin, nil
 	}
 	port, err := localpg.FreePort()

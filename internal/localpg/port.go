@@ -1,11 +1,12 @@
 package localpg
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"strconv"
-	"sync/atomic"
+	"sync"
 )
 
 const host = "127.0.0.1"
@@ -17,20 +18,43 @@ const (
 	portCount = 20000
 )
 
-var (
-	portOffset = rand.Int32N(portCount) // keeps programs that run at once apart
-	portsTried atomic.Int32
-)
+// reservations hold the UDP twin of each port handed out, until this program
+// ends. That keeps FreePort in other programs off it while no server listens.
+var reservations struct {
+	sync.Mutex
+	sockets []net.PacketConn
+}
 
-// FreePort is a port on 127.0.0.1 that is unused and was not returned before.
-func FreePort() (int, error) {
-	var err error
+// FreePort reserves an unused TCP port on 127.0.0.1.
+func FreePort() (port int, err error) {
 	for range 100 {
-		port := firstPort + int(portOffset+portsTried.Add(1))%portCount
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
-			return port, listener.Close()
+		port = firstPort + rand.N(portCount)
+		if err = reserve(net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
+			return port, nil
 		}
 	}
 	return 0, fmt.Errorf("finding a free port: %w", err)
+}
+
+func reserve(addr string) error {
+	socket, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return err
+	}
+	if err := CheckFree(addr); err != nil {
+		return errors.Join(err, socket.Close())
+	}
+	reservations.Lock()
+	defer reservations.Unlock()
+	reservations.sockets = append(reservations.sockets, socket)
+	return nil
+}
+
+// CheckFree fails if a TCP address is taken. Caddy itself would share it with another Caddy.
+func CheckFree(addr string) error {
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	return listener.Close()
 }
