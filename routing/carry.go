@@ -173,14 +173,14 @@ func (p *readPlanner) columnsOf(stmt *pg.SelectStmt) ([]Column, error) {
 	}
 	facts := make([]string, len(columns))
 	for i, c := range columns {
-		facts[i] = fmt.Sprintf(`pg_catalog.concat_ws(E'\n', pg_catalog.pg_typeof(%[1]s)::pg_catalog.oid, pg_catalog.pg_typeof(%[1]s), `+
-			`pg_catalog.format_type(%d, %d), pg_catalog.pg_collation_for(%[1]s::pg_catalog.text))`, positionName(i), c.Type, c.Typmod)
+		facts[i] = fmt.Sprintf(`pg_catalog.concat_ws(E'\n', (SELECT typtype FROM pg_catalog.pg_type WHERE oid = pg_catalog.pg_typeof(%[1]s)), pg_catalog.pg_typeof(%[1]s), `+
+			`pg_catalog.format_type(pg_catalog.pg_typeof(%[1]s), %[2]d), pg_catalog.pg_collation_for(%[1]s::pg_catalog.text))`, positionName(i), c.Typmod)
 	}
 	row, err := p.prober.Row(p.scope.Snapshot.Home, fmt.Sprintf("SELECT %s FROM (SELECT) one LEFT JOIN (%s) part (%s) ON false",
 		strings.Join(facts, ", "), sql, strings.Join(positionNames(len(columns)), ", ")))
 	for i, answer := range row {
 		c, fact := &columns[i], append(strings.Split(answer, "\n"), "")
-		if c.Domain, c.TypeSQL = fact[0] != fmt.Sprint(c.Type), fact[2]; c.Domain {
+		if c.Domain, c.TypeSQL = fact[0] == "d", fact[2]; c.Domain {
 			c.TypeSQL = fact[1]
 		}
 		if fact[3] != `"default"` {

@@ -33,6 +33,9 @@ func errUnreachable(node string, cause error) error {
 }
 
 func errNotReady(node string, l *lease, epoch int64) error {
+	if l.failure != nil {
+		return errUnreachable(node, l.failure)
+	}
 	reason := "it has not finished recovery"
 	switch {
 	case l.newestEpoch > epoch:

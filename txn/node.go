@@ -2,6 +2,7 @@ package txn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -101,6 +102,10 @@ func (c *Coordinator) awaitNode(ctx context.Context, id catalog.NodeID, ready fu
 	began, limit := time.Now(), time.After(waitLimit)
 	if n := c.setup.Load().nodes[id]; n != nil {
 		n.renewNow.ring()
+		// The next try at a node that hangs would keep the client for its whole timeout.
+		if errors.Is(n.lease.Load().failure, context.DeadlineExceeded) {
+			limit = time.After(busyPause)
+		}
 	}
 	for {
 		changed := c.changed.next()

@@ -3,7 +3,6 @@ package session
 import (
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
-	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
 
 // A transaction's now() is that of its first node, so that there it also agrees with defaults and triggers.
@@ -15,7 +14,7 @@ func (s *Session) readClock(node catalog.NodeID) (routing.Clock, error) {
 	if len(s.tx.branches) > 0 {
 		node = s.tx.branches[0].node
 	}
-	b, err := s.join(node, txn.Reader)
+	b, err := s.consult(node)
 	if err != nil {
 		return routing.Clock{}, err
 	}

@@ -153,7 +153,7 @@ func (s *Session) aside(do func(*branch) error) error {
 	if b != nil {
 		return do(b)
 	}
-	b, err := s.borrowAny()
+	b, err := s.onAnyNode(s.borrow)
 	if err != nil {
 		return err
 	}
@@ -169,18 +169,32 @@ func (s *Session) aside(do func(*branch) error) error {
 	return err
 }
 
-// borrowAny prefers the home node, but any knows the schema.
-func (s *Session) borrowAny() (*branch, error) {
+// onAnyNode gets a branch that will be asked about the schema or the time. It
+// prefers the home node, but goes on without it.
+func (s *Session) onAnyNode(get func(catalog.NodeID) (*branch, error)) (*branch, error) {
 	home := s.snapshot.Home
-	b, err := s.borrow(home)
-	if pgerr.Is(err, pgerr.ConnectionFailure) && s.temporary == nil {
+	b, err := get(home)
+	if isUnreachable(err) && s.temporary == nil {
 		for node := range (s.snapshot.Members &^ home.Set()).All() {
-			if other, otherErr := s.borrow(node); otherErr == nil {
+			if other, otherErr := get(node); otherErr == nil {
 				return other, nil
 			}
 		}
 	}
 	return b, err
+}
+
+// consult joins a node for a question. Another may answer in place of the home node.
+func (s *Session) consult(node catalog.NodeID) (*branch, error) {
+	join := func(node catalog.NodeID) (*branch, error) { return s.join(node, txn.Reader) }
+	if node != s.snapshot.Home {
+		return join(node)
+	}
+	return s.onAnyNode(join)
+}
+
+func isUnreachable(err error) bool {
+	return pgerr.Is(err, pgerr.ConnectionFailure) || pgerr.Is(err, pgerr.CannotConnect)
 }
 
 // giveBack returns a branch's connection to its pool, unless the client keeps it.

@@ -4,7 +4,6 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
-	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
 
 // These methods make a readRun a routing.Prober.
@@ -18,7 +17,7 @@ func (r *readRun) Check() error {
 }
 
 func (r *readRun) Describe(sql string) ([]routing.Column, error) {
-	b, err := r.s.join(r.s.snapshot.Home, txn.Reader)
+	b, err := r.s.consult(r.s.snapshot.Home)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +37,7 @@ func (r *readRun) Describe(sql string) ([]routing.Column, error) {
 }
 
 func (r *readRun) Row(node catalog.NodeID, sql string) ([]string, error) {
-	b, err := r.s.join(node, txn.Reader)
+	b, err := r.s.consult(node)
 	if err != nil {
 		return nil, err
 	}

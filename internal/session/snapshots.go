@@ -30,7 +30,7 @@ func (s *Session) takeSnapshots() error {
 	mayRestart := tx.nodes == 0
 	var missed catalog.NodeSet
 	for node := range s.snapshot.Members.All() {
-		if _, err := s.join(node, txn.Reader); pgerr.Is(err, pgerr.ConnectionFailure) {
+		if _, err := s.join(node, txn.Reader); isUnreachable(err) {
 			missed |= node.Set()
 		} else if err != nil {
 			return err
