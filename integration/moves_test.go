@@ -164,6 +164,7 @@ func adopted(t *testing.T) *harness.Cluster {
 	c := harness.Prepare(t, nil)
 	pgtest.Exec(t, c.ConnectNode(t, 0), movedSchema)
 	c.Proxy = c.StartProxy(t, harness.Config{Nodes: c.NodeLines()[:1]})
+	c.Connect(t) // waits for the catalog
 	return c
 }
 

@@ -86,10 +86,12 @@ func (c *Cluster) declare(ctx context.Context, config *Config) error {
 		return err
 	}
 	// Recovery starts before the load: what a dead proxy left prepared may hold locks that it needs.
-	if err := c.arrange(recorded); err != nil {
-		return err
+	if c.view.Load() == nil {
+		if err := c.arrange(recorded); err != nil {
+			return err
+		}
 	}
-	c.nodes.awaitChecks(ctx)
+	c.nodes.awaitChecks(ctx, func(string) bool { return true })
 	v, err := c.refresh(ctx)
 	if err != nil {
 		return err

@@ -60,7 +60,7 @@ func (c *Cluster) refresh(ctx context.Context) (*view, error) {
 		return nil, err
 	}
 	readings := c.readNodes(ctx, &m)
-	home := readings[slices.IndexFunc(readings, func(r reading) bool { return r.name == m.homeName })]
+	home := readings[0]
 	if home.err != nil {
 		return nil, home.err
 	}
@@ -75,9 +75,6 @@ func (c *Cluster) refresh(ctx context.Context) (*view, error) {
 		}
 	}
 	m.mirrors, m.epoch, m.routes = mirrors, home.log.Position, c.config.Load().Layout.Functions
-	if err := c.arrange(m.roster()); err != nil {
-		return nil, err
-	}
 	c.loader.positions = positions
 	v := nextView(m, earlier)
 	return v, c.adopt(ctx, v, &home.log)
@@ -133,11 +130,17 @@ func (c *Cluster) readNodes(ctx context.Context, m *material) []reading {
 	if estimate {
 		c.loader.estimated = time.Now()
 	}
-	names := slices.DeleteFunc(slices.Collect(maps.Keys(c.nodes.all())), func(name string) bool { return name == m.homeName })
-	readings := make([]reading, 1+len(names))
-	if readings[0] = c.readNode(ctx, m, m.homeName, estimate); readings[0].err != nil {
-		return readings
+	home := c.readNode(ctx, m, m.homeName, estimate)
+	if home.err == nil {
+		home.err = c.arrange(home.mirror.roster)
 	}
+	if home.err != nil {
+		return []reading{home}
+	}
+	// A member that has just joined must be read before any statement is sent there.
+	c.nodes.awaitChecks(ctx, home.mirror.roster.isMember)
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(c.nodes.all())), func(name string) bool { return name == m.homeName })
+	readings := append([]reading{home}, make([]reading, len(names))...)
 	var others sync.WaitGroup
 	for i, name := range names {
 		others.Go(func() { readings[1+i] = c.readNode(ctx, m, name, estimate) })

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -11,9 +12,9 @@ import (
 const (
 	// earliest is an epoch that no snapshot is older than.
 	earliest = 1
-	// busyLock is the first key of the advisory lock that a proxy shares while it
-	// has transactions that a switch must wait for. The second is the switch's serial.
-	busyLock = "hashtext('pgshard switch')"
+	// busyLock is the key of the advisory lock that a proxy shares while it has
+	// transactions that a switch found in its way, even if that switch has given up.
+	busyLock = "(hashtext('pgshard'), hashtext('switch'))"
 )
 
 // gate keeps this proxy's transactions and the switches of a move apart.
@@ -24,13 +25,14 @@ const (
 type gate struct {
 	mu     sync.Mutex
 	passes map[*Pass]struct{}
-	inside int
+	// inside counts the transactions that have entered, by the switch that they came after.
+	inside map[int32]int
 	// opened is nil while the gate is open.
 	opened chan struct{}
 	// moving is the list of moving tables, and since the first epoch that had it.
 	moving []uint32
 	since  int64
-	// serial is that of the switch that has shut the gate.
+	// serial is that of the last switch that shut the gate.
 	serial int32
 }
 
@@ -40,6 +42,8 @@ type Pass struct {
 	// epoch is the one that the open transaction began in, or 0.
 	epoch  atomic.Int64
 	inside bool
+	// after is the gate's serial when the transaction entered.
+	after int32
 }
 
 // NewPass returns a Pass, which the caller must Close.
@@ -48,7 +52,7 @@ func (c *Cluster) NewPass() *Pass {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.passes == nil {
-		g.passes = map[*Pass]struct{}{}
+		g.passes, g.inside = map[*Pass]struct{}{}, map[int32]int{}
 	}
 	g.passes[p] = struct{}{}
 	return p
@@ -83,7 +87,8 @@ func (p *Pass) Enter(ctx context.Context) error {
 		g.mu.Lock()
 		opened := g.opened
 		if opened == nil {
-			g.inside, p.inside = g.inside+1, true
+			p.inside, p.after = true, g.serial
+			g.inside[p.after]++
 		}
 		g.mu.Unlock()
 		if opened != nil {
@@ -106,7 +111,10 @@ func (p *Pass) End() {
 	if g := &p.cluster.gate; p.inside {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.inside, p.inside = g.inside-1, false
+		p.inside = false
+		if g.inside[p.after]--; g.inside[p.after] == 0 {
+			delete(g.inside, p.after)
+		}
 	}
 }
 
@@ -117,7 +125,7 @@ func (g *gate) set(v *view, serial int32) {
 	if moving := v.roster().Moving; !slices.Equal(moving, g.moving) {
 		g.moving, g.since = moving, v.epoch
 	}
-	switch g.serial = serial; {
+	switch g.serial = cmp.Or(serial, g.serial); {
 	case serial != 0 && g.opened == nil:
 		g.opened = make(chan struct{})
 	case serial == 0 && g.opened != nil:
@@ -138,34 +146,39 @@ func (g *gate) unaware() bool {
 	return false
 }
 
-// busy reports whether a switch is still under way and must wait for this proxy.
+// busy reports whether a transaction is open that was in the way of that switch.
 func (g *gate) busy(serial int32) bool {
 	g.mu.Lock()
-	current, occupied := g.serial == serial, g.inside > 0
+	occupied := false
+	for after := range g.inside {
+		occupied = occupied || after < serial
+	}
 	g.mu.Unlock()
-	return current && (occupied || g.unaware())
+	return occupied || g.unaware()
 }
 
 // followMove sets the gate as the home node says. If a switch must wait for
 // this proxy, the lock that says so is taken before followMove returns.
 func (c *Cluster) followMove(ctx context.Context, v *view, serial int32) error {
 	c.gate.set(v, serial)
-	if serial == 0 || serial == c.loader.reported || !c.gate.busy(serial) {
+	if serial == 0 || serial == c.loader.reported {
 		return nil
 	}
-	tx, err := c.Service(v.snapshot.Home).Begin(ctx)
-	if err != nil {
-		return err
-	}
-	if _, err := tx.Exec(ctx, "SELECT pg_try_advisory_xact_lock_shared("+busyLock+", $1)", serial); err != nil {
-		_ = tx.Rollback(ctx)
-		return err
+	if c.gate.busy(serial) {
+		tx, err := c.Service(v.snapshot.Home).Begin(ctx)
+		if err != nil {
+			return err
+		}
+		if _, err := tx.Exec(ctx, "SET LOCAL lock_timeout = '1s'; SELECT pg_advisory_xact_lock_shared"+busyLock); err != nil {
+			_ = tx.Rollback(ctx)
+			return err
+		}
+		go func() {
+			for began := time.Now(); c.gate.busy(serial) && sleep(c.ctx, min(time.Millisecond/2+time.Since(began)/20, pollInterval)); {
+			}
+			_ = tx.Rollback(c.ctx) // a failure closes the connection, which also frees the lock
+		}()
 	}
 	c.loader.reported = serial
-	go func() {
-		for c.gate.busy(serial) && sleep(c.ctx, time.Millisecond/2) {
-		}
-		_ = tx.Rollback(c.ctx) // a failure closes the connection, which also frees the lock
-	}()
 	return nil
 }

@@ -196,7 +196,7 @@ func (c *Cluster) index(ctx context.Context, a *agenda, u *unit, step map[uint32
 // tidy removes what moves leave behind.
 func (c *Cluster) tidy(ctx context.Context, a *agenda) error {
 	if a.roster().Moving != nil {
-		if _, err := c.setMove(ctx, nil, ""); err != nil {
+		if err := c.setMove(ctx, nil, ""); err != nil {
 			return nonLockError(err)
 		}
 	}

@@ -59,9 +59,12 @@ func (t *nodeTable) close() {
 	}
 }
 
-// awaitChecks waits until every node has been tried once.
-func (t *nodeTable) awaitChecks(ctx context.Context) {
-	for _, n := range t.all() {
+// awaitChecks waits until the wanted nodes have each been tried once.
+func (t *nodeTable) awaitChecks(ctx context.Context, wanted func(name string) bool) {
+	for name, n := range t.all() {
+		if !wanted(name) {
+			continue
+		}
 		select {
 		case <-n.checked:
 		case <-ctx.Done():
@@ -152,7 +155,7 @@ func (c *Cluster) gatePools() {
 		t.gated ^= m.ID.Set()
 		var cause error
 		if down {
-			cause = pgerr.New(pgerr.CannotConnect, fmt.Sprintf("node %s is not available", m.Name), explain(n.err()))
+			cause = pgerr.New(pgerr.ConnectionFailure, fmt.Sprintf("node %s is not available", m.Name), explain(n.err()))
 		}
 		c.pools.SetDown(m.ID, cause)
 	}

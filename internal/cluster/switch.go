@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,10 +14,14 @@ import (
 )
 
 const (
-	// A switch waits between these bounds for the transactions on its tables.
-	leastDrain, mostDrain = 40 * time.Millisecond, 160 * time.Millisecond
+	// leastDrain is how long a switch first waits for the transactions on its tables.
+	leastDrain = 40 * time.Millisecond
+	// lockWait bounds its wait for locks that were not taken through a proxy's gate.
+	lockWait = 50 * time.Millisecond
 	// copyTarget is how long one batch of partitions should take to copy.
-	copyTarget = 25 * time.Millisecond
+	copyTarget = 20 * time.Millisecond
+	// longestRest is the most that the mover pauses between two switches.
+	longestRest = 200 * time.Millisecond
 	// silenceLimit ends a switch whose proxy hangs. A second is added for each megabyte.
 	silenceLimit = 10 * time.Second
 )
@@ -28,34 +33,38 @@ var errBusy = pgerr.New(pgerr.LockNotAvailable, "the tables are in use or have c
 type pace struct {
 	// partitions is the size of the next batch, less one.
 	partitions int
-	// setbacks counts the switches in a row that could not start.
+	// setbacks rises with each switch that gave up waiting, and falls with each that did not.
 	setbacks int
+	// copying is how long the last switch took to copy.
+	copying time.Duration
 }
 
 func (p *pace) stride() int { return p.partitions + 1 }
 
-func (p *pace) drain() time.Duration { return min(leastDrain<<min(p.setbacks, 8), mostDrain) }
+// drain doubles with every second setback, so that slow transactions cannot stop a move for good.
+func (p *pace) drain() time.Duration { return leastDrain << min(p.setbacks/2, 5) }
 
-func (p *pace) copied(took time.Duration) {
-	fitting := int(float64(p.stride()) * float64(copyTarget) / float64(max(took, 1)))
-	p.partitions, p.setbacks = max(min(fitting, 2*p.stride(), catalog.MaxPartitions), 1)-1, 0
+// switched sizes the next batch. Where a switch itself is slow, so may the copying be.
+func (p *pace) switched(held time.Duration) {
+	fitting := int(float64(p.stride()) * float64(max(copyTarget, held-p.copying)) / float64(max(p.copying, 1)))
+	p.partitions, p.setbacks = max(min(fitting, 2*p.stride(), catalog.MaxPartitions), 1)-1, max(p.setbacks-1, 0)
 }
 
 // setMove names the moving tables, and with an xid starts a switch. It returns
 // once every proxy has shut or opened its gate accordingly.
-func (c *Cluster) setMove(ctx context.Context, tables []uint32, xid string) (serial int32, err error) {
+func (c *Cluster) setMove(ctx context.Context, tables []uint32, xid string) error {
 	request := struct {
 		Tables []uint32 `json:"tables"`
 		XID    string   `json:"xid,omitempty"`
 	}{tables, xid}
-	if serial, err = call[int32](ctx, &c.nodes, c.view.Load().homeMember(), opSetMove, request); err != nil {
-		return 0, err
+	if err := do(ctx, &c.nodes, c.view.Load().homeMember(), opSetMove, request); err != nil {
+		return err
 	}
 	v, err := c.refresh(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return serial, c.txn.AwaitEpoch(ctx, v.epoch)
+	return c.txn.AwaitEpoch(ctx, v.epoch)
 }
 
 // switchOver takes one step of a move as one transaction on all nodes: it
@@ -66,7 +75,7 @@ func (c *Cluster) switchOver(ctx context.Context, planned *view, step map[uint32
 	if err := c.announceMove(ctx, planned, moving); err != nil {
 		return err
 	}
-	limits := move.Limits{Lock: c.mover.pace.drain(), Idle: silenceLimit + time.Duration(bytes>>20)*time.Second}
+	limits := move.Limits{Lock: lockWait, Idle: silenceLimit + time.Duration(bytes>>20)*time.Second}
 	tx, err := move.Begin(ctx, planned.snapshot.Members, c.Service, limits)
 	if err != nil {
 		return err
@@ -75,31 +84,34 @@ func (c *Cluster) switchOver(ctx context.Context, planned *view, step map[uint32
 	err = c.switchIn(ctx, tx, planned, step, moving)
 	tx.Close()
 	if err != nil {
-		c.mover.pace.setbacks++
-		_, _ = c.setMove(ctx, moving, "") // wakes the other proxies, which else find out by polling
+		_ = c.setMove(ctx, moving, "") // wakes the other proxies, which else find out by polling
 		return err
 	}
 	_, err = c.refresh(ctx)
 	held := time.Since(began)
+	c.mover.pace.switched(held)
 	c.log.Debug("switched", zap.Duration("held", held), zap.Int("next_stride", c.mover.pace.stride()))
-	sleep(ctx, min(held/2, mostDrain)) // for the statements that were held
+	sleep(ctx, min(held/2, longestRest)) // for the statements that were held
 	return err
 }
 
 // announceMove has the proxies watch the tables, and waits a little for the
-// transactions here that began before. Nobody is held meanwhile.
+// transactions that are known to be in the way. Nobody is held meanwhile, so a
+// long transaction costs the others one wait at most.
 func (c *Cluster) announceMove(ctx context.Context, v *view, moving []uint32) error {
 	if !slices.Equal(v.roster().Moving, moving) {
-		if _, err := c.setMove(ctx, moving, ""); err != nil {
+		if err := c.setMove(ctx, moving, ""); err != nil {
 			return err
 		}
 	}
-	for deadline := time.Now().Add(mostDrain); c.gate.unaware(); {
-		if time.Now().After(deadline) || !sleep(ctx, time.Millisecond) {
-			return errBusy
+	for deadline := time.Now().Add(longestRest); time.Now().Before(deadline); sleep(ctx, 5*time.Millisecond) {
+		var free bool
+		err := c.Service(v.snapshot.Home).QueryRow(ctx, "SELECT pg_try_advisory_xact_lock"+busyLock).Scan(&free)
+		if err != nil || free && !c.gate.unaware() {
+			return err
 		}
 	}
-	return nil
+	return errBusy
 }
 
 func (c *Cluster) switchIn(ctx context.Context, tx *move.Tx, planned *view, step map[uint32]*record, moving []uint32) error {
@@ -125,7 +137,7 @@ func (c *Cluster) switchIn(ctx context.Context, tx *move.Tx, planned *view, step
 	if err := d.moveRows(ctx, tx); err != nil {
 		return err
 	}
-	c.mover.pace.copied(time.Since(began))
+	c.mover.pace.copying = time.Since(began)
 	if err := d.write(ctx); err != nil {
 		return err
 	}
@@ -140,9 +152,14 @@ func (c *Cluster) shutOut(ctx context.Context, tx *move.Tx, v *view, moving []ui
 	if err := home.QueryRow(ctx, "SELECT pg_current_xact_id()::text").Scan(&xid); err != nil {
 		return err
 	}
-	serial, err := c.setMove(ctx, moving, xid)
-	if err == nil {
-		_, err = home.Exec(ctx, "SELECT pg_advisory_xact_lock("+busyLock+", $1)", serial)
+	if err := c.setMove(ctx, moving, xid); err != nil {
+		return err
+	}
+	_, err := home.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; SELECT pg_advisory_xact_lock%s; SET LOCAL lock_timeout = %d",
+		c.mover.pace.drain().Milliseconds(), busyLock, lockWait.Milliseconds()))
+	if isLockTimeout(err) {
+		c.mover.pace.setbacks++
+		c.moving.wake()
 	}
 	return err
 }
@@ -198,7 +215,7 @@ func (d *draft) moveRows(ctx context.Context, tx *move.Tx) error {
 // repairFences sets the fences of tables that were made or altered directly on
 // the nodes, or that a new node has just received.
 func (c *Cluster) repairFences(ctx context.Context, planned *view, tables []*relationRow) error {
-	tx, err := move.Begin(ctx, planned.snapshot.Members, c.Service, move.Limits{Lock: leastDrain, Idle: silenceLimit})
+	tx, err := move.Begin(ctx, planned.snapshot.Members, c.Service, move.Limits{Lock: lockWait, Idle: silenceLimit})
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,7 @@
 -- The operations of a move.
 
 -- Names the tables that are being moved, and perhaps the transaction that now
--- switches some of their rows. Returns the serial of that switch.
+-- switches some of their rows.
 CREATE OR REPLACE FUNCTION pgshard.set_move(args jsonb) RETURNS json
 LANGUAGE plpgsql
 AS $$
@@ -15,7 +15,7 @@ BEGIN
     UPDATE pgshard.move SET tables = args -> 'tables', xid = (args ->> 'xid')::xid8, serial = was.serial + 1;
     INSERT INTO pgshard.change (kind) VALUES (CASE WHEN was.tables = args -> 'tables' THEN 'notice' ELSE 'roster' END);
     PERFORM pgshard.advance();
-    RETURN to_json(was.serial + 1);
+    RETURN NULL;
 END $$;
 
 -- The bytes that each named table has on this node, without its indexes.
