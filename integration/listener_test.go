@@ -49,6 +49,16 @@ func TestClustersShareAListenerWithOtherRoutes(t *testing.T) {
 	harness.WantError(t, err, "57P01")
 }
 
+// The app listens for the Unix socket itself, and leaves a block with a UDP address to layer4.
+func TestOtherKindsOfListener(t *testing.T) {
+	c := harness.Prepare(t, nil)
+	p := c.NewProxy(t, harness.Config{})
+	listeners := fmt.Sprintf("unix/%s/.s.PGSQL.5432 {\nroute {\npgshard\n}\n}\nudp/%s %s", p.Dir, p.Addr, p.Addr)
+	p.Run(t, strings.Replace(p.Caddyfile(t, p.Config), p.Addr, listeners, 1))
+	mustLogin(t, p.URL())
+	mustLogin(t, conninfo(c, p.Addr, "port=5432 host="+p.Dir))
+}
+
 // loginFrom logs in over loopback, behind a PROXY header that names source.
 func loginFrom(t *testing.T, source, conninfo string) error {
 	t.Helper()

@@ -121,7 +121,7 @@ func TestMetricsSurviveReloads(t *testing.T) {
 	}
 
 	_, metrics := c.Admin(t, "GET", "/metrics", "")
-	wantMatches(t, metrics, `caddy_pgshard_clients\S+ 2\n|caddy_pgshard_clients\S+ 1\n`, `caddy_pgshard_refusals_total\S+ 1\n`,
+	wantMatches(t, metrics, `caddy_pgshard_clients\S+ [12]\n`, `caddy_pgshard_refusals_total\S+ 1\n`,
 		`caddy_pgshard_statements_total\S+"single"\} 1\n`, `caddy_pgshard_statements_total\S+"gather"\} [1-9]`,
 		`caddy_pgshard_statement_duration_seconds_bucket\S+"single",le="0.016"\} 0\n`, `caddy_pgshard_node_up\S+"n3"\} 1\n`)
 	rules, err := os.ReadFile(examplesDir + "/alerts.yml")

@@ -58,6 +58,10 @@ func route[Report any](method, name string, serve func(*http.Request) (reports[R
 		}
 		// The endpoint's read timeout would otherwise cancel a long request.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+		// The endpoint opens before the apps start.
+		if a := newest.Load(); a != nil && active.Load() == nil {
+			a.awaitOutcome()
+		}
 		answer, err := serve(r)
 		if err != nil {
 			return err
@@ -85,7 +89,6 @@ func selected[T any](r *http.Request, clusters map[string]T) ([]string, error) {
 
 func forEachCluster[Report any](ask func(context.Context, *cluster.Cluster) (Report, error)) func(*http.Request) (reports[Report], error) {
 	return func(r *http.Request) (reports[Report], error) {
-		activateCurrent() // the first config may have only just been swapped in
 		clusters, answer := activeClusters(), reports[Report]{map[string]Report{}}
 		names, err := selected(r, clusters)
 		for _, name := range names {

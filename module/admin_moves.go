@@ -33,7 +33,6 @@ func plan(r *http.Request) (reports[planReport], error) {
 	if err = cmp.Or(err, caddy.StrictUnmarshalJSON(caddy.RemoveMetaFields(body), proposed)); err != nil {
 		return answer, badRequest(err)
 	}
-	activateCurrent()
 	names, err := selected(r, proposed.Clusters)
 	for _, name := range names {
 		if answer.Clusters[name], err = planCluster(r.Context(), name, cmp.Or(proposed.Clusters[name], new(Cluster))); err != nil {

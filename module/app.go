@@ -80,6 +80,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 		}
 		a.configs[name] = config
 	}
+	newest.Store(a)
 	return cmp.Or(notNegative("grace_period", a.GracePeriod), registerMetrics(ctx))
 }
 

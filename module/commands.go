@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
@@ -78,11 +79,20 @@ func fetch[Report any](r *remote, method, route string, body []byte) (answer rep
 	uri := adminPrefix + route + "?" + url.Values{"cluster": {r.cluster}}.Encode()
 	response, err := caddycmd.AdminAPIRequest(r.address, method, uri, http.Header{"Connection": {"close"}}, bytes.NewReader(body))
 	if err != nil {
-		return answer, err
+		return answer, plainError(err)
 	}
 	defer response.Body.Close()
 	err = json.NewDecoder(response.Body).Decode(&answer)
 	return answer, err
+}
+
+// plainError unwraps the API's own message from the JSON that Caddy's client quotes.
+func plainError(err error) error {
+	var body struct{ Error string }
+	if _, quoted, _ := strings.Cut(err.Error(), "{"); json.Unmarshal([]byte("{"+quoted), &body) == nil && body.Error != "" {
+		return errors.New(body.Error)
+	}
+	return err
 }
 
 // show prints each cluster's report with render, or all as JSON.

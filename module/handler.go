@@ -80,10 +80,7 @@ func (h *Handler) check() error {
 // Handle serves one client until it leaves.
 func (h *Handler) Handle(cx *layer4.Connection, _ layer4.Handler) error {
 	// A listener that is not the app's own starts before the config is in force.
-	select {
-	case <-h.app.activated:
-	case <-h.app.ctx.Done():
-	}
+	h.app.awaitOutcome()
 	door := h.door
 	door.Encrypted = cx.GetVar(layer4.TLSConnectionStatesVarName) != nil
 	// cx is slower than the connection within it, and not safe for concurrent use.

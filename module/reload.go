@@ -26,6 +26,8 @@ var (
 	activation sync.Mutex
 	// active is the app in force, if any. It stays so while Caddy exits.
 	active atomic.Pointer[App]
+	// newest is the last app to have been provisioned. It may yet fail to start.
+	newest atomic.Pointer[App]
 )
 
 // activateCurrent puts the app of Caddy's current config in force.
@@ -64,6 +66,14 @@ func (a *App) awaitActivation() {
 		case <-a.ctx.Done():
 			return
 		}
+	}
+}
+
+// awaitOutcome returns once the app is in force, or its config has failed.
+func (a *App) awaitOutcome() {
+	select {
+	case <-a.activated:
+	case <-a.ctx.Done():
 	}
 }
 

@@ -23,7 +23,7 @@ import (
 // Caddy obtains a first certificate in the background. For this long after a
 // config loads, a handshake waits for it rather than fail.
 const (
-	firstCertificateWait = 10 * time.Second
+	firstCertificateWait = 5 * time.Second
 	firstCertificatePoll = 25 * time.Millisecond
 )
 

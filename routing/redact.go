@@ -9,7 +9,7 @@ var (
 	shapeLiteral = regexp.MustCompile(`\x00[\x01-\x1f]`)
 	// shapeNoise is a Shape's other marks, and a string that was never closed.
 	shapeNoise = regexp.MustCompile(`(?s)\x00.?|(?:'|\B\$\D).*`)
-	tighten    = strings.NewReplacer(" . ", ".", " :: ", "::", "( ", "(", " )", ")", " ,", ",")
+	tighten    = strings.NewReplacer(" . ", ".", " :: ", "::", "( ", "(", " )", ")", " ,", ",", "[ ", "[", " ]", "]")
 )
 
 // Redacted returns up to limit bytes of the statement's shape, for people to
