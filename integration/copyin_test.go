@@ -351,3 +351,27 @@ func TestCopyFromWithTriggers(t *testing.T) {
 	p.load(t, "hashed", "FROM STDIN", numbered(300, "%d\t"+strings.Repeat("x", 100_000)+"\t1\n"))
 	p.load(t, "copied", "FROM STDIN", numbered(9, "%d\ta\t1\n"))
 }
+
+func TestCopyFromCanBeCanceled(t *testing.T) {
+	p := startCopyPair(t)
+	// The COPY waits on one node for this transaction's row, while more rows fill the connection.
+	blocker := p.Connect(t)
+	pgtest.Exec(t, blocker, "BEGIN; INSERT INTO hashed VALUES (1)")
+	failure := make(chan error)
+	go func() {
+		_, err := p.proxy.PgConn().CopyFrom(t.Context(), strings.NewReader(numbered(300_000, "%d\t"+strings.Repeat("x", 100)+"\t1\n")), "COPY hashed FROM STDIN")
+		failure <- err
+	}()
+	nodes := []*pgx.Conn{p.ConnectNode(t, 0), p.ConnectNode(t, 1), p.ConnectNode(t, 2)}
+	harness.Eventually(t, "the COPY waits", func() bool {
+		return slices.ContainsFunc(nodes, func(node *pgx.Conn) bool {
+			return pgtest.Value[bool](t, node, "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid')")
+		})
+	})
+	if err := p.proxy.PgConn().CancelRequest(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	harness.WantError(t, <-failure, "57014")
+	pgtest.Exec(t, blocker, "ROLLBACK")
+	p.load(t, "hashed", "FROM STDIN", "1\ta\t1\n")
+}

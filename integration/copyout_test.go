@@ -98,6 +98,10 @@ func TestBinaryValuesHoldTheHomeNodesOIDs(t *testing.T) {
 		CREATE TYPE pair AS (m mood, ms moods);
 		CREATE TYPE pairs AS RANGE (subtype = pair);
 		CREATE TABLE things (id int, ms mood[], p pair, ps pair[], d moods, r pairs, mr pairs_multirange)`)
+	const moodOID = "SELECT 'mood'::regtype::oid"
+	if pgtest.Value[uint32](t, c.ConnectNode(t, 0), moodOID) == pgtest.Value[uint32](t, c.ConnectNode(t, 1), moodOID) {
+		t.Fatal("the nodes gave the type the same OID, so nothing would be tested")
+	}
 	conn := c.Connect(t).PgConn()
 	exec := func(sql string, formats []int16, params ...[]byte) [][][]byte {
 		result := conn.ExecParams(t.Context(), sql, params, nil, formats, []int16{1}).Read()
@@ -128,7 +132,14 @@ func TestBinaryValuesHoldTheHomeNodesOIDs(t *testing.T) {
 	for id := range byte(12) {
 		rows = append(rows, exec(columns+" WHERE id = $1", []int16{1}, []byte{0, 0, 0, id})...)
 	}
-	if diff := cmp.Diff(slices.Repeat([][][]byte{want}, 3*24), rows); diff != "" {
+	for _, where := range []string{"", " WHERE id = 1", " WHERE id = 2", " WHERE id = 3"} {
+		results, err := conn.Exec(t.Context(), "DECLARE c BINARY CURSOR FOR "+columns+where+"; FETCH ALL c").ReadAll()
+		if err != nil {
+			t.Fatal(err)
+		}
+		rows = append(rows, results[1].Rows...)
+	}
+	if diff := cmp.Diff(slices.Repeat([][][]byte{want}, 4*24+6), rows); diff != "" {
 		t.Errorf("(-home +got):\n%.2000s", diff)
 	}
 }

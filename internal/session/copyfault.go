@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -57,6 +58,8 @@ func (c *copyIn) atLine(err error, line int64) error {
 // data. Even after a failure the nodes get all the rows before it, since one of
 // those may be at fault too.
 func (c *copyIn) finish(cause error) error {
+	canceled := context.Cause(c.s.ctx)
+	cause = cmp.Or(cause, canceled)
 	last := pgwire.AppendFrame(nil, pgwire.MsgCopyDone, nil)
 	if cause != nil || c.failed.Load() {
 		last = pgwire.AppendText(nil, pgwire.MsgCopyFail, "the COPY has failed elsewhere")
@@ -65,7 +68,10 @@ func (c *copyIn) finish(cause error) error {
 		if cause == nil && !stream.started {
 			cause = stream.start()
 		}
-		cause = cmp.Or(cause, stream.end(last))
+		// A COPY that started now would have missed the cancel.
+		if canceled == nil || stream.done != nil {
+			cause = cmp.Or(cause, stream.end(last))
+		}
 	}
 
 	var faults []*copyFault

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,7 +80,7 @@ func (s *Session) newCopyIn(x *execution) (*copyIn, error) {
 	if c.format, err = s.copyFormat(&plan.Options, len(plan.Columns)-plan.Added); err != nil {
 		return nil, err
 	}
-	c.format.Version = majorVersion(branches[0].conn.Parameters()["server_version"])
+	c.format.Version = oldestVersion(branches)
 	env := s.env()
 	env.SameEncoding = c.format.Encoding == s.snapshot.Encoding
 	c.splitter, c.dealer = pgwire.NewCopySplitter(&c.format), newCopyDealer(plan, &c.format, env)
@@ -94,9 +95,14 @@ func (s *Session) newCopyIn(x *execution) (*copyIn, error) {
 	return c, nil
 }
 
-func majorVersion(version string) int {
-	major, _ := strconv.Atoi(firstNumber.FindString(version))
-	return major
+// oldestVersion is the major version by which data is split, so that no node
+// takes a row for the end of its share.
+func oldestVersion(branches []*branch) int {
+	oldest := math.MaxInt
+	for _, b := range branches {
+		oldest = min(oldest, int(parseNumber(b.conn.Parameters()["server_version"])))
+	}
+	return oldest
 }
 
 // copyFormat describes the data of a COPY in either direction.
