@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -36,18 +37,12 @@ func TestNoUpdateIsLost(t *testing.T) {
 
 func TestWriteRechecksTheRowThatItWaitedFor(t *testing.T) {
 	c := harness.New(t, "table a hash id\ntable b hash n")
-	holder, waiter, watcher := c.Connect(t), c.Connect(t), c.ConnectNode(t, 0)
+	holder, waiter, nodes := c.Connect(t), c.Connect(t), connectNodes(t, c)
 	pgtest.Exec(t, holder, `CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (n int);
 		INSERT INTO a SELECT generate_series(1, 6), 1; INSERT INTO b VALUES (1)`)
 	pgtest.Exec(t, holder, "BEGIN; UPDATE a SET n = 2 WHERE id <= 5; DELETE FROM a WHERE id = 1")
-	deleted := make(chan string, 1)
-	go func() {
-		tag, err := waiter.Exec(t.Context(), "DELETE FROM a WHERE n IN (SELECT n FROM b)")
-		deleted <- fmt.Sprint(tag, err)
-	}()
-	harness.Eventually(t, "the DELETE to wait", func() bool {
-		return pgtest.Value[bool](t, watcher, "SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
-	})
+	deleted := inBackground(t, waiter, "DELETE FROM a WHERE n IN (SELECT n FROM b)")
+	awaitLockWait(t, nodes)
 	pgtest.Exec(t, holder, "COMMIT")
 	if got := <-deleted; got != "DELETE 1 <nil>" {
 		t.Errorf("got %s, want DELETE 1", got)
@@ -200,10 +195,85 @@ func TestStrictRoutingOfWrites(t *testing.T) {
 		"UPDATE countries SET name = upper(name)")
 }
 
-func TestWriteMemoryLimit(t *testing.T) {
-	c := harness.Start(t, harness.Config{Catalog: "table t hash id", Cluster: "merge {\nmemory_limit 1MiB\n}"})
+func TestWriteSeesAllOfATransaction(t *testing.T) {
+	c := harness.New(t, "table accounts hash id\ntable sums hash id\ntable pairs hash id")
 	conn := c.Connect(t)
-	pgtest.Exec(t, conn, "CREATE TABLE t (id int, body text)")
-	_, err := conn.Exec(t.Context(), "INSERT INTO t SELECT i, repeat('x', 1000) FROM generate_series(1, 5000) i")
+	pgtest.Exec(t, conn, `CREATE TABLE accounts (id int PRIMARY KEY, n int); CREATE TABLE sums (id int, round int, n int);
+		CREATE TABLE pairs (id int PRIMARY KEY, round int, mark int); INSERT INTO accounts SELECT generate_series(1, 12), 0`)
+	runClients(t, c, 4, 25, func(client, round int) string {
+		switch id := 6 * (client*100 + round); client {
+		case 0:
+			return fmt.Sprintf("INSERT INTO sums SELECT id, %d, n FROM accounts WHERE pg_sleep(id %% 3 / 1000.0) IS NOT NULL", round)
+		case 1:
+			return fmt.Sprintf("UPDATE pairs SET mark = %d WHERE mark IS NULL", round)
+		case 2:
+			return fmt.Sprintf("INSERT INTO pairs SELECT generate_series(%d, %[1]d + 5), %d", id, round)
+		}
+		return "UPDATE accounts SET n = n + id % 2 * 2 - 1"
+	})
+	for _, torn := range []string{
+		"SELECT FROM sums GROUP BY round HAVING sum(n) <> 0",
+		"SELECT FROM pairs GROUP BY round HAVING count(DISTINCT coalesce(mark, -1)) > 1",
+	} {
+		if n := pgtest.Value[int](t, conn, "SELECT count(*) FROM ("+torn+") torn"); n > 0 {
+			t.Errorf("%d writes saw half of a transaction: %s", n, torn)
+		}
+	}
+}
+
+func TestUpdateFollowsARowThatMoves(t *testing.T) {
+	c := harness.New(t, "table t hash id")
+	mover, waiter, nodes := c.Connect(t), c.Connect(t), connectNodes(t, c)
+	pgtest.Exec(t, mover, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)")
+	for moves := 1; moves <= 4; moves++ {
+		pgtest.Exec(t, mover, fmt.Sprintf("BEGIN; UPDATE t SET id = %d WHERE id = %d", moves+1, moves))
+		updated := inBackground(t, waiter, "UPDATE t SET n = n + 1")
+		awaitLockWait(t, nodes)
+		pgtest.Exec(t, mover, "COMMIT")
+		if got := <-updated; got != "UPDATE 1 <nil>" {
+			t.Errorf("got %s, want UPDATE 1", got)
+		}
+	}
+}
+
+func TestInsertSelectLargerThanMemory(t *testing.T) {
+	c := harness.Start(t, harness.Config{Catalog: "table t hash id", Cluster: "merge {\nmemory_limit 4MiB\n}"})
+	c.Setup(t, "CREATE TABLE t (id serial PRIMARY KEY, body text)")
+	c.Session(t).Compare(t, "ordered", "INSERT INTO t (body) SELECT repeat('x', 1000) || i FROM generate_series(1, 8000) i RETURNING id, right(body, 5)")
+	_, err := c.Connect(t).Exec(t.Context(), "INSERT INTO t SELECT id + 1, body FROM t ON CONFLICT (id) DO UPDATE SET body = ''")
 	harness.WantError(t, err, "53200")
+}
+
+func TestWithQueriesKeepCollations(t *testing.T) {
+	c := harness.New(t, "table t hash id")
+	c.Setup(t, `CREATE TABLE t (id int, s text COLLATE "C")`)
+	compareOnce(t, c.Session(t), "ordered",
+		"WITH w AS (INSERT INTO t VALUES (1, 'a'), (2, 'B'), (3, 'c'), (4, 'D') RETURNING id, s || '') SELECT * FROM w ORDER BY 2",
+		"WITH w AS (UPDATE t SET s = s RETURNING s) SELECT w.s, min(t.s) FROM w, t GROUP BY 1 ORDER BY 1")
+}
+
+func inBackground(t *testing.T, conn *pgx.Conn, sql string) <-chan string {
+	outcome := make(chan string, 1)
+	go func() {
+		tag, err := conn.Exec(t.Context(), sql)
+		outcome <- fmt.Sprint(tag, err)
+	}()
+	return outcome
+}
+
+// awaitLockWait returns once a statement waits for a lock on some node.
+func awaitLockWait(t *testing.T, nodes []*pgx.Conn) {
+	t.Helper()
+	harness.Eventually(t, "a statement to wait for a lock", func() bool {
+		return slices.ContainsFunc(nodes, func(node *pgx.Conn) bool {
+			return pgtest.Value[bool](t, node, "SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+		})
+	})
+}
+
+func connectNodes(t *testing.T, c *harness.Cluster) (nodes []*pgx.Conn) {
+	for i := range c.Nodes {
+		nodes = append(nodes, c.ConnectNode(t, i))
+	}
+	return nodes
 }

@@ -31,7 +31,8 @@ func (c Config) NewBudget() Budget {
 	return Budget{limit: cmp.Or(c.MemoryLimit, DefaultMemoryLimit)}
 }
 
-func (b *Budget) take(bytes int) error {
+// Take counts bytes, and fails past the limit.
+func (b *Budget) Take(bytes int) error {
 	if b.used += int64(bytes); b.used > b.limit {
 		return pgerr.New(pgerr.OutOfMemory,
 			fmt.Sprintf("the statement must bring more than %d bytes of rows together from several nodes", b.limit), memoryHint)

@@ -49,7 +49,7 @@ func (r *Rows) Append(values [][]byte) error {
 		size += 4 + len(value)
 	}
 	r.count++
-	return r.budget.take(size)
+	return r.budget.Take(size)
 }
 
 func appendValue(dst, value []byte) []byte {

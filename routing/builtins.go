@@ -14,7 +14,7 @@ var builtins = map[string]catalog.Effects{
 	"statement_timestamp":   catalog.Clock,
 
 	"nextval": catalog.NextValue,
-	"setval":  catalog.NextValue | catalog.HomeOnly,
+	"setval":  catalog.NextValue | catalog.SetsValue | catalog.HomeOnly,
 	"currval": catalog.LastValue,
 	"lastval": catalog.LastValue,
 

@@ -45,6 +45,8 @@ func localPlan(reach catalog.Reach) *Plan {
 	plan := &Plan{Kind: Local, Effects: reach.Effects | catalog.UserCode, Settings: withOpaqueSettings(namedSettings(reach), reach)}
 	plan.NoTransaction = reach.Effects.Any(catalog.Commits)
 	plan.Sequences.add(reach)
+	// Scripts set sequences by dynamic SQL.
+	plan.Sequences.Sets = reach.Effects.Any(catalog.SetsValue | catalog.Opaque)
 	if reach.Effects.Any(catalog.Opaque) {
 		plan.Effects |= catalog.Writes | catalog.ChangesSettings | catalog.SessionState
 	}

@@ -25,6 +25,8 @@ type Insert struct {
 	conflict, returning string
 	// upserts is true with ON CONFLICT, and skips if a row may then be left out of RETURNING.
 	upserts, skips bool
+	// updates is true with DO UPDATE.
+	updates bool
 	// turn counts the rows dealt to the nodes of a round-robin table.
 	turn atomic.Uint64
 }
@@ -144,7 +146,7 @@ func (in *Insert) columnsSQL(given ...string) string {
 // addTail checks ON CONFLICT and RETURNING, which each node evaluates for its own rows.
 func (in *Insert) addTail(stmt *pg.InsertStmt, assignsKey bool) {
 	s, t, conflict := in.scope, in.Target, stmt.OnConflictClause
-	in.upserts = conflict != nil
+	in.upserts, in.updates = conflict != nil, conflict.GetAction() == pg.OnConflictAction_ONCONFLICT_UPDATE
 	in.skips = in.skips || conflict.GetAction() == pg.OnConflictAction_ONCONFLICT_NOTHING || conflict.GetWhereClause() != nil
 	if assignsKey && t.Table.Placement.Split() {
 		t.refuse("ON CONFLICT DO UPDATE cannot change the key of "+t.Table.Name.Name, "Change the key with an UPDATE.")

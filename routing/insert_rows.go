@@ -73,6 +73,17 @@ func (t *Target) typeMoments(c *clauses, outputs, columns []*pg.Node) {
 	}
 }
 
+// Divisible reports whether the rows may be inserted in several statements,
+// because nothing looks at them all at once.
+func (in *Insert) Divisible() bool {
+	looks := func(t catalog.Trigger) bool { return len(t.Reach.Reads) > 0 || t.Reach.Effects.Any(catalog.Opaque) }
+	pointsBack := func(key *catalog.ForeignKey) bool { return key.To == key.From }
+	return !in.updates && !in.Target.statementTrigger && len(in.scope.resolve(sqlMentions("SELECT "+in.returning)).Reads) == 0 &&
+		!slices.ContainsFunc(in.scope.firings(in.Target.Table, catalog.OnInsert), func(f firing) bool {
+			return slices.ContainsFunc(f.triggers(), looks) || slices.ContainsFunc(f.table.ForeignKeys, pointsBack)
+		})
+}
+
 // Split divides rows among their nodes. params counts the statement's parameters.
 func (in *Insert) Split(rows *Rows, params int, ev Evaluator) (*Delivery, error) {
 	if err := in.addDrawn(rows, ev); err != nil {

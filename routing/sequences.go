@@ -35,7 +35,7 @@ func (u *SequenceUse) add(reach catalog.Reach) {
 		}
 	}
 	u.Unnamed = u.Unnamed || len(reach.Sequences) == 0 || reach.Effects.Any(catalog.Opaque)
-	u.Sets = u.Sets || reach.Effects.Any(catalog.HomeOnly|catalog.Opaque)
+	u.Sets = u.Sets || reach.Effects.Any(catalog.SetsValue)
 }
 
 func (a *analysis) sequenceUse() (use SequenceUse) {

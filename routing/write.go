@@ -11,7 +11,7 @@ import (
 )
 
 // WritePlan says how to run a write that no one node can run as it stands.
-// One of the fields after Tag is set.
+// One of the fields from Each to Chain is set.
 type WritePlan struct {
 	// Route names the nodes that may be written.
 	Route Route
@@ -24,6 +24,10 @@ type WritePlan struct {
 	Select *InsertSelect
 	Change *Change
 	Chain  *Chain
+
+	// Again comes with an Each that could notice if its nodes' snapshots differ. It
+	// returns a plan that reads in one snapshot, or nil if there is none as good.
+	Again func() *WritePlan
 }
 
 // Delivery is one write, divided among its nodes.
@@ -59,6 +63,8 @@ type writeShape struct {
 	// rule finds the nodes of the rows that the statement changes, if its keys say.
 	rule       nodeRule
 	assignsKey bool
+	// scans is false for an UPDATE or DELETE that reads only the rows whose keys it names.
+	scans bool
 	// each and values are set for the two kinds that need no parse for each execution.
 	each   *Delivery
 	values *valuesShape
@@ -66,12 +72,8 @@ type writeShape struct {
 
 // Write plans a statement of that kind for several nodes. It calls clock only
 // if the statement itself names the time.
-func (p *Plan) Write(args *Args, clock func() (Clock, error)) (*WritePlan, error) {
+func (p *Plan) Write(args *Args, clock func(catalog.NodeID) (Clock, error)) (*WritePlan, error) {
 	shape, err := p.query.write()
-	if err != nil {
-		return nil, err
-	}
-	text, err := p.textAtClock(args.Text, clock)
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +81,15 @@ func (p *Plan) Write(args *Args, clock func() (Clock, error)) (*WritePlan, error
 	if shape.rule != nil {
 		plan.Route.Nodes = shape.rule.nodes(args)
 	}
+	text, err := p.textAtClock(args.Text, func() (Clock, error) { return clock(plan.Route.Nodes.First()) })
+	if err != nil {
+		return nil, err
+	}
 	switch {
 	case shape.each != nil:
+		if shape.scans {
+			plan.Again = func() *WritePlan { return p.query.scope.planAgain(text) }
+		}
 		each, command := *shape.each, splitReturning(text)
 		command.Steady = text == args.Text
 		each.Nodes, each.Command, plan.Each = plan.Route.Nodes, func(catalog.NodeID) Command { return command }, &each
@@ -208,6 +217,8 @@ func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) 
 	switch values := scanInsert(q.text); {
 	case spreads && !shape.assignsKey && all(written.defaulted(), inPlace):
 		shape.rule, shape.each = rule, &Delivery{Target: t, Locks: written.events != catalog.OnInsert || stmt.GetInsertStmt().GetOnConflictClause() != nil}
+		other := func(table *fromItem) bool { return table != written.table }
+		shape.scans = slices.ContainsFunc(a.tables, other) || len(rule[0].limits) == 0
 		shape.route.Reason = "each node writes its own share of " + t.Table.Name.Name
 	case values != nil && !s.returnsSets(stmt.GetInsertStmt().SelectStmt):
 		shape.values, err = s.planValues(stmt.GetInsertStmt(), t, values.width, shape.assignsKey, q.abridged)
@@ -271,6 +282,17 @@ func (s *Scope) planRewrite(plan *WritePlan, text *Text, assignsKey bool) error 
 		plan.Change, err = s.planMerge(stmt, t)
 	}
 	return err
+}
+
+func (s *Scope) planAgain(text *Text) *WritePlan {
+	plan := &WritePlan{}
+	if s.planRewrite(plan, text, false) != nil {
+		return nil
+	}
+	if change := plan.Change; change != nil && (change.SplitsTwins || change.Merges && s.Config.Strict) {
+		return nil
+	}
+	return plan
 }
 
 // splitReturning cuts a write before its RETURNING list.

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
@@ -22,6 +21,8 @@ import (
 type Chain struct {
 	// Steps ends with the main statement.
 	Steps []*ChainStep
+	// collated is true if a value may have a collation other than its type's.
+	collated bool
 }
 
 // ChainStep is one statement of a Chain.
@@ -38,13 +39,6 @@ type ChainStep struct {
 // Writes reports whether the step is an INSERT, UPDATE, DELETE or MERGE.
 func (step *ChainStep) Writes() bool { return writtenRelation(step.stmt) != nil }
 
-// writtenBy is a step's write.
-type writtenBy struct {
-	step   *ChainStep
-	target *Target
-	reach  catalog.Reach
-}
-
 func (s *Scope) planChain(stmt *pg.Node) (*Chain, error) {
 	with := *withOf(stmt)
 	last := -1
@@ -57,11 +51,14 @@ func (s *Scope) planChain(stmt *pg.Node) (*Chain, error) {
 		return nil, pgerr.Refuse("these WITH queries cannot write across nodes",
 			"Put those that write at the top level, each after the ones that it uses.")
 	}
-	chain := &Chain{}
+	chain := &Chain{collated: s.hasCollations(stmt)}
 	for _, item := range with.Ctes[:last+1] {
 		query := item.GetCommonTableExpr()
 		step := &ChainStep{name: query.Ctename, stmt: query.Ctequery}
-		if writtenRelation(step.stmt) == nil {
+		if !step.Writes() {
+			if !slices.ContainsFunc(find[*pg.RangeVar](stmt), func(r *pg.RangeVar) bool { return r.Relname == step.name }) {
+				continue
+			}
 			step.stmt = selectAll(&pg.RangeVar{Relname: step.name, Inh: true}, &pg.WithClause{Ctes: []*pg.Node{item}, Recursive: with.Recursive})
 		}
 		for _, alias := range query.Aliascolnames {
@@ -83,120 +80,6 @@ func refersAhead(with *pg.WithClause, last int) bool {
 		}
 	}
 	return false
-}
-
-// isolateSteps keeps each step from seeing what those before it write.
-func (s *Scope) isolateSteps(chain *Chain, ctes []string) error {
-	var earlier []writtenBy
-	var frozen []*ChainStep
-	for _, step := range chain.Steps {
-		var written []catalog.Name
-		for _, w := range earlier {
-			written = append(written, w.reach.Writes...)
-		}
-		if err := s.freezeReads(step, written, ctes, &frozen); err != nil {
-			return err
-		}
-		if writtenRelation(step.stmt) == nil {
-			continue
-		}
-		t, err := s.target(writtenRelation(step.stmt))
-		if err != nil {
-			return err
-		}
-		this := writtenBy{step, t, s.reachOf(nil, step.stmt)}
-		for _, before := range earlier {
-			if err := s.separate(before, this); err != nil {
-				return err
-			}
-		}
-		earlier = append(earlier, this)
-	}
-	chain.Steps = append(frozen, chain.Steps...)
-	return nil
-}
-
-// freezeReads points a step's reads of the written tables at steps that fetch them first.
-func (s *Scope) freezeReads(step *ChainStep, written []catalog.Name, ctes []string, frozen *[]*ChainStep) error {
-	isWritten := func(name catalog.Name) bool { return slices.Contains(written, name) }
-	ctes = slices.Clone(ctes)
-	for _, nested := range find[*pg.WithClause](step.stmt) {
-		ctes = append(ctes, cteNames(nested)...)
-	}
-	var err error
-	walk(step.stmt, func(part proto.Message) bool {
-		switch part := part.(type) {
-		case *pg.LockingClause:
-			return false
-		case *pg.FuncCall:
-			if slices.ContainsFunc(s.callReach(nil, part).Reads, isWritten) {
-				err = errChain("a function reads a table that an earlier part writes")
-			}
-		case *pg.RangeVar:
-			if part == writtenRelation(step.stmt) || !slices.ContainsFunc(s.reachOf(nil, part).Reads, isWritten) {
-				break
-			}
-			if part.Schemaname == "" && slices.Contains(ctes, part.Relname) {
-				err = errChain("a WITH query has the name of a table that is written")
-			}
-			freeze(part, frozen)
-		}
-		return true
-	})
-	return err
-}
-
-func freeze(table *pg.RangeVar, frozen *[]*ChainStep) {
-	query := selectAll(&pg.RangeVar{Schemaname: table.Schemaname, Relname: table.Relname, Inh: table.Inh}, nil)
-	i := slices.IndexFunc(*frozen, func(step *ChainStep) bool { return proto.Equal(step.stmt, query) })
-	if i < 0 {
-		i = len(*frozen)
-		*frozen = append(*frozen, &ChainStep{name: fmt.Sprintf("pgshard_before_%d", i), stmt: query})
-	}
-	if table.Alias == nil {
-		table.Alias = &pg.Alias{Aliasname: table.Relname}
-	}
-	table.Catalogname, table.Schemaname, table.Relname, table.Inh = "", "", (*frozen)[i].name, true
-}
-
-// separate keeps a write from acting on what an earlier one did.
-func (s *Scope) separate(before, this writtenBy) error {
-	insert := this.step.stmt.GetInsertStmt()
-	links := func(child, parent *catalog.Relation) bool {
-		return slices.ContainsFunc(child.ForeignKeys, func(key *catalog.ForeignKey) bool { return key.To == parent.Name })
-	}
-	if before.step.stmt.GetDeleteStmt() != nil && links(this.target.Table, before.target.Table) ||
-		before.step.stmt.GetDeleteStmt() == nil && insert != nil && before.target.Table != this.target.Table && links(before.target.Table, this.target.Table) {
-		return errChain("a foreign key between its tables would be checked before all parts have run")
-	}
-	if !slices.Contains(before.reach.Writes, this.target.Table.Name) || insert != nil && insert.OnConflictClause.GetAction() != pg.OnConflictAction_ONCONFLICT_UPDATE {
-		return nil
-	}
-	where, beforeKey, key := whereOf(this.step.stmt), s.primaryKey(before.target), s.primaryKey(this.target)
-	switch {
-	case before.target.Table == this.target.Table && where != nil && before.step.stmt.GetDeleteStmt() != nil:
-		return nil
-	case before.target.Table != this.target.Table || where == nil || beforeKey == nil || key == nil:
-		return errChain("two of its parts may write the same rows")
-	}
-	var c clauses
-	if before.step.keyWidth == 0 {
-		before.step.keyWidth = len(beforeKey)
-		for _, column := range beforeKey {
-			returning := returningOf(before.step.stmt)
-			*returning = append(*returning, pg.MakeResTargetNodeWithVal(c.parsed(column), -1))
-		}
-	}
-	untouched := c.parsed(fmt.Sprintf("(%s) NOT IN (SELECT * FROM %s)", strings.Join(key, ", "), sqltext.Ident(before.step.keysName())))
-	*where = andNode(*where, untouched)
-	return c.err
-}
-
-func (step *ChainStep) keysName() string { return "pgshard_keys_" + step.name }
-
-func errChain(why string) error {
-	return pgerr.Refuse("this statement with WITH queries that write cannot run across nodes: "+why,
-		"Run its parts as separate statements in one transaction.")
 }
 
 // Command returns step i, with the rows of the earlier steps that it uses.
@@ -235,4 +118,38 @@ func (chain *Chain) Command(i, params int) (Command, error) {
 	}
 	command.SQL = c.statement(stmt)
 	return command, c.err
+}
+
+// CollationsSQL returns a query for one row with the collation of each column
+// that step i has returned. It is empty if all have their type's own.
+func (chain *Chain) CollationsSQL(i int, command Command) (string, error) {
+	step := chain.Steps[i]
+	if !chain.collated || len(step.Rows.Columns) == 0 {
+		return "", nil
+	}
+	var c clauses
+	query := command.SQL
+	if step.Writes() {
+		stmt, err := parse(command.SQL)
+		if err != nil {
+			return "", err
+		}
+		from := slices.Concat([]*pg.Node{rangeVarNode(writtenRelation(stmt))},
+			stmt.GetUpdateStmt().GetFromClause(), stmt.GetDeleteStmt().GetUsingClause())
+		query = c.with(*withOf(stmt)) + c.query(newSelect(*returningOf(stmt), from...))
+	}
+	names, outputs := make([]string, len(step.Rows.Columns)), make([]string, len(step.Rows.Columns))
+	for j := range names {
+		names[j] = rowsColumnName(j)
+		outputs[j] = fmt.Sprintf(`NULLIF(pg_catalog.pg_collation_for(CAST(%s AS pg_catalog.text)), '"default"')`, names[j])
+	}
+	return fmt.Sprintf("SELECT %s FROM (SELECT) AS one LEFT JOIN (%s) AS %s (%s) ON false",
+		strings.Join(outputs, ", "), query, rowsName, strings.Join(names, ", ")), c.err
+}
+
+func (s *Scope) hasCollations(stmt *pg.Node) bool {
+	reach := s.reachOf(nil, stmt)
+	collated := func(column catalog.Column) bool { return column.Collation != "" }
+	return len(find[*pg.CollateClause](stmt)) > 0 || slices.ContainsFunc(s.tables(slices.Concat(reach.Reads, reach.Writes)),
+		func(table *catalog.Relation) bool { return slices.ContainsFunc(table.Columns, collated) })
 }

@@ -11,7 +11,15 @@ import (
 const firstPatience = 25 * time.Millisecond
 
 // patience doubles with each attempt, so that a slow reader gets through in the end.
-func patience(attempt int) time.Duration { return firstPatience << min(attempt, 12) }
+func patience(attempt int) time.Duration {
+	if attempt < 0 {
+		return firstPatience >> -attempt
+	}
+	return firstPatience << min(attempt, 12)
+}
+
+// BriefAttempt is for a reader that may wait for a committer's row locks, and so must soon give way.
+const BriefAttempt = -3
 
 // side is one of the two kinds of goroutine that the gate keeps apart.
 type side uint8

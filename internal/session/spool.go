@@ -55,6 +55,20 @@ func (sp *spool) rewind() error {
 	return nil
 }
 
+// each rewinds the spool and passes on its rows.
+func (sp *spool) each(row func(pgwire.Frame) error) error {
+	err := sp.rewind()
+	for err == nil {
+		var frame pgwire.Frame
+		if frame, err = sp.reader.Next(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = row(frame)
+		}
+	}
+	return err
+}
+
 func (sp *spool) close() {
 	if sp != nil && sp.file != nil {
 		_ = sp.file.Close()

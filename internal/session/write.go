@@ -6,9 +6,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/caddy-pgshard/caddy-pgshard/merge"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
 // writeRun is one write on its way through several nodes.
@@ -17,8 +19,8 @@ type writeRun struct {
 	x *execution
 	// fields are the columns of RETURNING.
 	fields []pgwire.Field
-	// held counts the bytes of the rows that the run keeps in memory.
-	held int64
+	// budget counts the rows that the run keeps in memory.
+	budget merge.Budget
 }
 
 // runWrite runs a write that no one node can run as it stands.
@@ -29,7 +31,7 @@ func (s *Session) runWrite(x *execution) error {
 	}
 	x.args.Types = d.params
 	s.begin()
-	plan, err := x.plan.Write(&x.args, func() (routing.Clock, error) { return s.readClock(s.snapshot.Home) })
+	plan, err := x.plan.Write(&x.args, s.readClock)
 	if err != nil {
 		return err
 	}
@@ -39,7 +41,8 @@ func (s *Session) runWrite(x *execution) error {
 	}
 	// Its parts say for themselves where they draw.
 	s.tx.sequences = nil
-	r := &writeRun{s: s, x: x, fields: d.fields}
+	r := &writeRun{s: s, x: x, fields: d.fields, budget: s.config.Merge.NewBudget()}
+	defer r.budget.Release()
 	count, err := r.run(plan)
 	if err != nil {
 		return withoutPosition(err)
@@ -73,7 +76,7 @@ func (s *Session) describeWrite(x *execution) (*description, error) {
 
 // routeOfWrite is EXPLAIN (ROUTE) for a write that is not for one node.
 func (s *Session) routeOfWrite(plan *routing.Plan, args *routing.Args) (routing.Route, error) {
-	write, err := plan.Write(args, func() (routing.Clock, error) { return routing.Clock{}, nil })
+	write, err := plan.Write(args, func(catalog.NodeID) (routing.Clock, error) { return routing.Clock{}, nil })
 	if err != nil {
 		return routing.Route{}, err
 	}
@@ -83,7 +86,7 @@ func (s *Session) routeOfWrite(plan *routing.Plan, args *routing.Args) (routing.
 func (r *writeRun) run(plan *routing.WritePlan) (count int64, err error) {
 	switch {
 	case plan.Each != nil:
-		return r.deliver(plan.Each, r.toClient())
+		return r.each(plan)
 	case plan.Values != nil:
 		d, err := plan.Values.Split(r)
 		if err != nil {
@@ -96,43 +99,6 @@ func (r *writeRun) run(plan *routing.WritePlan) (count int64, err error) {
 		return r.change(plan.Change)
 	}
 	return r.chain(plan.Chain)
-}
-
-func (r *writeRun) insertSelect(plan *routing.InsertSelect) (int64, error) {
-	rows, err := r.Query(plan.Source)
-	if err != nil {
-		return 0, err
-	}
-	insert, err := plan.Insert(len(rows.Columns))
-	if err != nil {
-		return 0, err
-	}
-	return r.insert(insert, rows)
-}
-
-func (r *writeRun) insert(insert *routing.Insert, rows *routing.Rows) (int64, error) {
-	d, err := insert.Split(rows, len(r.x.args.Types), r)
-	if err != nil {
-		return 0, err
-	}
-	return r.deliver(d, r.toClient())
-}
-
-// chain runs the WITH queries, and then the main statement with its rows going to the client.
-func (r *writeRun) chain(chain *routing.Chain) (count int64, err error) {
-	for i, step := range chain.Steps {
-		command, err := chain.Command(i, len(r.x.args.Types))
-		if err != nil {
-			return 0, err
-		}
-		if i == len(chain.Steps)-1 {
-			return r.runInner(command, r.toClient())
-		}
-		if step.Rows, err = r.collect(command, step.Writes()); err != nil {
-			return 0, err
-		}
-	}
-	return 0, nil
 }
 
 // runInner plans and runs a command as a statement of its own.
@@ -188,6 +154,6 @@ func (r *writeRun) toRows(rows *[][][]byte, width int) receiver {
 		if *rows = append(*rows, slices.Clip(values)); err != nil {
 			return err
 		}
-		return r.hold(len(frame) + (width+1)*sliceHeader)
+		return r.budget.Take(len(frame) + (width+1)*sliceHeader)
 	}}
 }

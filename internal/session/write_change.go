@@ -37,10 +37,9 @@ func (r *writeRun) change(change *routing.Change) (total int64, err error) {
 // pickAndLock returns rows that are locked, and still as the query saw them.
 // Picking again gives the answer of the same statement started a moment later.
 func (r *writeRun) pickAndLock(change *routing.Change) (*routing.Picked, error) {
-	held := r.held
 	var previous *routing.Picked
 	for attempt := range maxPicks {
-		r.held = held
+		r.budget.Release()
 		rows, err := r.Query(change.Pick)
 		if err != nil {
 			return nil, err
@@ -156,7 +155,9 @@ func (r *writeRun) act(change *routing.Change, picked *routing.Picked, action *r
 
 // move deletes rows and inserts them under their new keys.
 func (r *writeRun) move(d *routing.Delivery, action *routing.Action) (int64, error) {
-	branches, err := r.joinTarget(d.Target, d.Nodes)
+	// With every node as a writer the commit passes the gate, which tells a
+	// write that was running meanwhile that it may have missed the rows.
+	branches, err := r.joinTarget(d.Target, d.Target.Table.Placement.Nodes)
 	if err != nil {
 		return 0, err
 	}

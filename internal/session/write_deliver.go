@@ -159,7 +159,7 @@ func (r *writeRun) writeInOrder(d *routing.Delivery, parts []*part, to receiver)
 			}
 			rows[places[p.node][next]] = bytes.Clone(frame)
 			next++
-			return r.hold(len(frame))
+			return r.budget.Take(len(frame))
 		}
 		if d.Ordinal != "" {
 			p.addOutput(d.Ordinal, func(value []byte) error {
@@ -186,7 +186,7 @@ func (r *writeRun) writeCopies(d *routing.Delivery, parts []*part) (int64, error
 	if mend := d.Target.Mend; mend != nil && !d.Deletes {
 		first.addOutput(mend.Row, func(row []byte) error {
 			written = append(written, bytes.Clone(row))
-			return r.hold(len(row) + sliceHeader)
+			return r.budget.Take(len(row) + sliceHeader)
 		})
 	}
 	if _, err := r.runParts(parts[:1], true); err != nil {

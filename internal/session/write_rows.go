@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -19,20 +18,7 @@ import (
 // This file makes a writeRun a routing.Evaluator. Rows pass from one statement
 // to the next as text, under the client's settings on both sides.
 
-const (
-	sliceHeader        = 24
-	defaultMemoryLimit = 256 << 20
-)
-
-// hold counts memory that the run keeps until it ends.
-func (r *writeRun) hold(bytes int) error {
-	limit := cmp.Or(r.s.config.Merge.MemoryLimit, defaultMemoryLimit)
-	if r.held += int64(bytes); r.held > limit {
-		return pgerr.New(pgerr.OutOfMemory, fmt.Sprintf("the rows of this write need more than the memory_limit of %d bytes", limit),
-			"Write them in smaller batches, or raise memory_limit in the merge block.")
-	}
-	return nil
-}
+const sliceHeader = 24
 
 // bind returns the statement's parameters followed by the arrays.
 func (r *writeRun) bind(arrays [][][]byte, results []int16) ([]uint32, *pgwire.Binding, error) {
@@ -78,28 +64,37 @@ func (r *writeRun) Query(sql string) (*routing.Rows, error) {
 
 // collect returns the rows of a query or, if writes is set, of a write.
 func (r *writeRun) collect(command routing.Command, writes bool) (*routing.Rows, error) {
+	columns, err := r.prepareToCollect(&command, writes)
+	if err != nil {
+		return nil, err
+	}
+	rows := &routing.Rows{Columns: columns}
+	_, err = r.runInner(command, r.toRows(&rows.Values, len(columns)))
+	return rows, err
+}
+
+// prepareToCollect returns a command's columns, and sees to it that their text is exact.
+func (r *writeRun) prepareToCollect(command *routing.Command, writes bool) (columns []routing.RowsColumn, _ error) {
 	types := append(slices.Clip(r.x.args.Types), slices.Repeat([]uint32{pgtype.TextArrayOID}, len(command.Arrays))...)
 	d, err := r.s.describe([]byte(command.SQL), types)
 	if err != nil {
 		return nil, err
 	}
-	rows := &routing.Rows{}
 	for _, field := range d.fields {
 		column, err := r.s.rowsColumn(field)
 		if err != nil {
 			return nil, err
 		}
-		rows.Columns = append(rows.Columns, column)
+		columns = append(columns, column)
 	}
 	if slices.ContainsFunc(d.fields, r.s.showsInexactly) {
 		if writes {
 			return nil, pgerr.Refuse("what a WITH query returns would lose precision under this DateStyle or extra_float_digits",
 				"Use DateStyle ISO and extra_float_digits above 0 for this statement.")
 		}
-		command.SQL = routing.ExactQuery(command.SQL, rows.Columns)
+		command.SQL = routing.ExactQuery(command.SQL, columns)
 	}
-	_, err = r.runInner(command, r.toRows(&rows.Values, len(rows.Columns)))
-	return rows, err
+	return columns, nil
 }
 
 // showsInexactly reports whether the client's settings may round a column's

@@ -84,6 +84,8 @@ const (
 	Migrates
 	// Commits: may end the transaction, as a procedure can.
 	Commits
+	// SetsValue: may call setval.
+	SetsValue
 )
 
 // Any reports whether e holds at least one of the given effects.

@@ -14,7 +14,7 @@ CREATE TABLE IF NOT EXISTS pgshard.sequence_bounds (
 -- the real ones, so that DDL does here what it does on the home node.
 CREATE OR REPLACE FUNCTION pgshard.seal_sequence(sealed regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET session_replication_role = replica SET pgshard.installing = on
+SET pgshard.sealing = on SET pgshard.installing = on
 AS $$
 DECLARE
     own pgshard.sequence_bounds;
@@ -53,7 +53,9 @@ CREATE OR REPLACE FUNCTION pgshard.seal_on_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    IF tg_event = 'ddl_command_end' THEN
+    IF current_setting('pgshard.sealing', true) = 'on' THEN
+        RETURN;
+    ELSIF tg_event = 'ddl_command_end' THEN
         PERFORM pgshard.seal_sequences(array_agg(objid)) FROM pg_event_trigger_ddl_commands()
         WHERE classid = 'pg_class'::regclass;
     ELSIF tg_tag = 'ALTER SEQUENCE' OR current_query() ~* '\m(restart|minvalue|maxvalue|start|type)\M' THEN
@@ -67,29 +69,40 @@ CREATE EVENT TRIGGER pgshard_seal_before ON ddl_command_start WHEN TAG IN ('ALTE
     EXECUTE FUNCTION pgshard.seal_on_ddl();
 DROP EVENT TRIGGER IF EXISTS pgshard_seal_after;
 CREATE EVENT TRIGGER pgshard_seal_after ON ddl_command_end EXECUTE FUNCTION pgshard.seal_on_ddl();
+ALTER EVENT TRIGGER pgshard_seal_before ENABLE ALWAYS;
+ALTER EVENT TRIGGER pgshard_seal_after ENABLE ALWAYS;
 
--- reserve_block runs on the home node. It takes no lock, which clients' open
--- transactions would hold up: it draws values, and keeps their longest unbroken run.
+-- reserve_block draws a block on the home node: 100,000 values, or a 256th of those that are left.
 CREATE OR REPLACE FUNCTION pgshard.reserve_block(source regclass, OUT first bigint, OUT last bigint, OUT step bigint)
-LANGUAGE sql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms'
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms'
+SET pgshard.sealing = on SET pgshard.installing = on
 AS $$
-    WITH drawn AS MATERIALIZED (
-        SELECT n, nextval(source) AS value, seqincrement AS step
-        FROM pg_sequence, pg_sequence_last_value(source) AS used,
-            generate_series(1, least(100000, 1 + div(
-                CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END::numeric - coalesce(used, seqstart),
-                seqincrement::numeric * 256))::integer) AS n
-        WHERE seqrelid = source
-    )
-    SELECT CASE WHEN step > 0 THEN min(value) ELSE max(value) END,
-        CASE WHEN step > 0 THEN max(value) ELSE min(value) END, step
-    FROM drawn GROUP BY step, value - n::numeric * step ORDER BY count(*) DESC LIMIT 1
-$$;
+DECLARE
+    size      integer;
+    cache     bigint;
+    direction bigint;
+BEGIN
+    SELECT seqincrement, sign(seqincrement), seqcache, least(100000, 1 + div(
+        CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END::numeric - coalesce(pg_sequence_last_value(source), seqstart),
+        seqincrement::numeric * 256))
+    INTO step, direction, cache, size FROM pg_sequence WHERE seqrelid = source;
+    BEGIN
+        -- This changes nothing, and is the only way to lock a sequence.
+        EXECUTE format('ALTER SEQUENCE %s CACHE %s', source, cache);
+        first := nextval(source);
+        last := setval(source, first + (size - 1) * step);
+    EXCEPTION WHEN lock_not_available THEN
+        -- An open transaction has drawn from it, so take the longest unbroken run of values.
+        SELECT min(value * direction) * direction, max(value * direction) * direction INTO first, last
+        FROM (SELECT n, nextval(source) AS value FROM generate_series(1, size) AS n) AS drawn
+        GROUP BY value - n::numeric * step ORDER BY count(*) DESC LIMIT 1;
+    END;
+END $$;
 
 -- grant_block confines a sequence to a block from reserve_block.
 CREATE OR REPLACE FUNCTION pgshard.grant_block(leased regclass, first bigint, last bigint, step bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET session_replication_role = replica SET pgshard.installing = on
+SET pgshard.sealing = on SET pgshard.installing = on
 AS $$
 BEGIN
     PERFORM pgshard.seal_sequence(leased);
@@ -111,7 +124,7 @@ $$;
 -- lock_for_block waits for those who are drawing, and reports whether a block is still needed.
 CREATE OR REPLACE FUNCTION pgshard.lock_for_block(leased regclass) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms'
-SET session_replication_role = replica SET pgshard.installing = on
+SET pgshard.sealing = on SET pgshard.installing = on
 AS $$
 BEGIN
     EXECUTE format('ALTER SEQUENCE %s NO CYCLE', leased);
