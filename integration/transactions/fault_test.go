@@ -214,6 +214,18 @@ func TestAnotherProxyRecovers(t *testing.T) {
 	together(t, tests)
 }
 
+// The prepared parts of DDL hold locks that a new proxy needs in order to read the schema.
+func TestProxyDiesWhileCommittingDDL(t *testing.T) {
+	c := newFaulty(t, killProxy)
+	c.Setup(t, `CREATE VIEW rich AS SELECT id FROM accounts WHERE balance > 0`)
+	trap := c.relays[participant].Trap("COMMIT PREPARED", harness.BeforeRequest)
+	done := start(c.Connect(t), `ALTER TABLE accounts ADD note text CHECK (note <> '')`)
+	c.inflict(t, killProxy, step{}, trap)
+	<-done
+	mustRun(t, c.Connect(t), `SELECT note FROM accounts`, `ALTER TABLE accounts DROP note`)
+	c.check(t, c.Proxy)
+}
+
 func TestClientDiesInMidCommit(t *testing.T) {
 	c := newFaulty(t, cut)
 	conn := c.Connect(t)

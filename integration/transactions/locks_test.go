@@ -81,6 +81,44 @@ func breakCycle(t *testing.T, c *harness.Cluster, proxies []*harness.Proxy, part
 	mustRun(t, c.Connect(t), `DELETE FROM entries WHERE account = 3`)
 }
 
+func TestDeadlockThroughASessionLock(t *testing.T) {
+	c := harness.New(t, layout)
+	openAccounts(t, c, 3)
+	locker, writer := c.Connect(t), c.Connect(t)
+	mustRun(t, locker, `SELECT pg_advisory_lock(1)`)
+	writerDone := start(writer, "BEGIN", add(2, 1), `SELECT pg_advisory_xact_lock(1)`, "COMMIT")
+	awaitOnNodes(t, c, 1, countWaiting)
+	harness.WantError(t, run(locker, add(2, 1)), pgerr.Deadlock)
+	mustRun(t, locker, `SELECT pg_advisory_unlock(1)`)
+	if err := <-writerDone; err != nil {
+		t.Error(err)
+	}
+}
+
+// Each statement adds 1 to account 2, by a value that must come from other nodes.
+func TestWriteFromGatheredRowsLosesNoUpdate(t *testing.T) {
+	c := harness.New(t, layout)
+	openAccounts(t, c, 3)
+	for i, sql := range []string{
+		`UPDATE accounts SET balance = balance + (SELECT count(*) FROM accounts) - 2 WHERE id = 2`,
+		`UPDATE accounts a SET balance = a.balance + b.balance + 1 FROM accounts b WHERE a.id = 2 AND b.id = a.id + 1`,
+		`UPDATE accounts a SET balance = a.balance + (SELECT min(b.id) - 2 FROM accounts b WHERE b.id > a.id) WHERE id = 2`,
+		`INSERT INTO accounts SELECT 2, max(id) - 2 FROM accounts ON CONFLICT (id) DO UPDATE SET balance = accounts.balance + excluded.balance`,
+	} {
+		first := c.Connect(t)
+		mustRun(t, first, "BEGIN", add(2, 1))
+		second := start(c.Connect(t), sql)
+		awaitOnNodes(t, c, 1, countWaiting)
+		mustRun(t, first, "COMMIT")
+		if err := <-second; err != nil {
+			t.Fatal(sql, err)
+		}
+		if got, want := onNodes(t, c, `SELECT sum(balance) FROM accounts`), 2*(i+1); got != want {
+			t.Fatalf("%s: the balance is %d, want %d", sql, got, want)
+		}
+	}
+}
+
 func TestWaitingIsNoDeadlock(t *testing.T) {
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)

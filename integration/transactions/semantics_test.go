@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -98,6 +99,25 @@ func TestRepeatableReadHasOneSnapshot(t *testing.T) {
 		writer.Compare(t, "", transferStatements...)
 		reader.Compare(t, "", balances+" WHERE id = 3", "ROLLBACK TO a", balances, add(1, 1), add(3, 1), "COMMIT", balances)
 	}
+}
+
+func TestDumpIsConsistentUnderLoad(t *testing.T) {
+	c := harness.New(t, layout)
+	openAccounts(t, c, bankAccounts)
+	b := &bank{t: t, entries: map[int64]int{}}
+	ctx, stop := context.WithCancel(t.Context())
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer stop()
+	for range 3 {
+		clients.Go(func() { keepWorking(ctx, c.URL(), b.transfer) })
+	}
+	harness.Eventually(t, "transfers", func() bool { return b.serial.Load() > 10 })
+
+	dump := harness.Run(t, "pg_dump", "--data-only", c.URL())
+	harness.Psql(t, c.Oracle.URL(c.Database), "TRUNCATE accounts;\n"+dump)
+	restored := &bank{t: t}
+	restored.checkBooks(c.ConnectOracle(t))
 }
 
 // listen returns a connection that gathers its notices and notifications.

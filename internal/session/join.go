@@ -122,10 +122,20 @@ func (s *Session) enlist(b *branch) {
 	tx.branches, tx.nodes = append(tx.branches, b), tx.nodes|b.node.Set()
 	if tx.watch != nil {
 		tx.watch.Add(b.node, b.PID())
-	} else if len(tx.branches) > 1 {
+		return
+	}
+	// A kept home connection may hold advisory locks without being in the transaction.
+	home := s.kept[s.snapshot.Home]
+	if tx.nodes.Has(s.snapshot.Home) {
+		home = nil
+	}
+	if len(tx.branches) > 1 || home != nil {
 		tx.watch = s.cluster.Txn().Track()
 		for _, each := range tx.branches {
 			tx.watch.Add(each.node, each.PID())
+		}
+		if home != nil {
+			tx.watch.Add(s.snapshot.Home, home.PID())
 		}
 	}
 }
