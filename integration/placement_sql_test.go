@@ -101,3 +101,16 @@ func TestLookingInsideRespectsGrants(t *testing.T) {
 	execEach(t, c.Connect(t), "GRANT SELECT (id) ON t TO "+role)
 	wantText(t, guest, "SELECT sum(rows) FROM pgshard.tables", "60")
 }
+
+func TestSizeFunctionsAddUpTheNodes(t *testing.T) {
+	c, _ := hashedNumbers(t)
+	conn := c.Connect(t)
+	execEach(t, conn, "CREATE TABLE r AS SELECT 1 AS a DISTRIBUTED REPLICATED")
+	// Each node has one page of rows, and two of the index.
+	wantText(t, conn, `SELECT pg_relation_size('t') / 8192, PG_CATALOG.pg_indexes_size('t') / 8192, pg_relation_size('r') / 8192`, "3 6 1")
+	wantText(t, conn, "SELECT pg_total_relation_size(oid) / 8192 FROM pg_class WHERE relname IN ('t', 't_pkey') ORDER BY relname", "9, 6")
+	execEach(t, conn, "CREATE TABLE sizes (pages int)")
+	wantText(t, conn, "INSERT INTO sizes SELECT pg_relation_size(oid) / 8192 FROM pg_class WHERE relname = 't' RETURNING *", "3")
+	c.Compare(t, "", `SELECT pg_table_size($1) > 0, pg_database_size(current_database()) > 0, count(*) FROM t \bind t`,
+		"SELECT pg_table_size(0)", "SELECT pg_table_size('nowhere')")
+}

@@ -38,6 +38,9 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 	if !isQuery(stmt) {
 		return s.planStatement(text, stmt)
 	}
+	if plan := s.planSizes(text, stmt); plan != nil {
+		return plan, nil
+	}
 	reach, settings := s.statementReach(text, stmt)
 	if reach.Effects.Any(catalog.Migrates) && stmt.GetDeclareCursorStmt() == nil {
 		return s.planMigration(text, "a function in the statement", reach)

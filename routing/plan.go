@@ -34,9 +34,11 @@ type Plan struct {
 	// Control is set for the kinds from Begin on.
 	Control *Control
 
-	// DDL is set for that kind, and Direct for Inspect.
+	// DDL is set for that kind, and Direct or Summed for Inspect.
 	DDL    *DDLPlan
 	Direct *Direct
+	// Summed is the query with size functions that add up all nodes' files.
+	Summed string
 	// Measures is true if the statement reads sizes from the pgshard views,
 	// which the home node must first be given.
 	Measures bool
@@ -76,7 +78,7 @@ const (
 	DDL
 	// Explain is EXPLAIN in any form.
 	Explain
-	// Inspect is EXECUTE DIRECT.
+	// Inspect is EXECUTE DIRECT, or a query that asks for the sizes of files.
 	Inspect
 	// Declare opens a cursor; Fetch is FETCH or MOVE; CloseCursor is CLOSE.
 	Declare

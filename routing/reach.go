@@ -256,7 +256,7 @@ func (f *follower) call(s *Scope, call mentionedCall) {
 	if isTemporarySchema(name.Schema) {
 		f.reach.Effects |= catalog.UsesTemporary | catalog.HomeOnly | catalog.Opaque
 	}
-	if name.Name == "node_of" && (name.Schema == ownSchema || len(functions) == 0) {
+	if name.Schema == ownSchema || name.Name == "node_of" && len(functions) == 0 {
 		f.reach.Effects |= catalog.HomeOnly
 	}
 	onlyUsers := len(functions) > 0 && !slices.ContainsFunc(functions, func(f *catalog.Function) bool { return f.Builtin })

@@ -1,13 +1,11 @@
 package session
 
-import (
-	"encoding/json"
-
-	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
-	"github.com/caddy-pgshard/caddy-pgshard/txn"
-)
+import "github.com/caddy-pgshard/caddy-pgshard/txn"
 
 func (s *Session) describeInspect(st *statement) (*description, error) {
+	if st.plan.Direct == nil {
+		return s.describeRaw(st.sql, st.types)
+	}
 	d, err := s.describeRaw(s.encode([]byte(st.plan.Direct.SQL)), st.types)
 	if err != nil {
 		return nil, withoutPosition(err)
@@ -15,8 +13,15 @@ func (s *Session) describeInspect(st *statement) (*description, error) {
 	return d, nil
 }
 
-// runInspect runs EXECUTE DIRECT, in a read-only subtransaction that is rolled back.
 func (s *Session) runInspect(x *execution) error {
+	if x.plan.Direct == nil {
+		return s.runSummed(x)
+	}
+	return s.runDirect(x)
+}
+
+// runDirect runs EXECUTE DIRECT, in a read-only subtransaction that is rolled back.
+func (s *Session) runDirect(x *execution) error {
 	direct := x.plan.Direct
 	s.begin()
 	b, err := s.join(direct.Node, txn.Reader)
@@ -38,32 +43,4 @@ func (s *Session) runInspect(x *execution) error {
 	}
 	b.conn.Hidden("ROLLBACK TO pgshard_direct; RELEASE pgshard_direct")
 	return nil
-}
-
-// measure gives the home node's pgshard views the size of each table on each
-// node, until the transaction ends. A node that is down shows no sizes.
-func (s *Session) measure() error {
-	if err := s.settle(); err != nil {
-		return err
-	}
-	s.begin()
-	sizes := map[string]json.RawMessage{}
-	for node := range s.snapshot.Members.All() {
-		if _, err := s.join(node, txn.Reader); pgerr.Is(err, pgerr.ConnectionFailure) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		measured, err := s.Ask(s.ctx, node, "SELECT pgshard.measure()")
-		if err != nil {
-			return err
-		}
-		sizes[s.snapshot.Nodes[node].Name] = json.RawMessage(measured)
-	}
-	all, err := json.Marshal(sizes)
-	if err != nil {
-		return err
-	}
-	_, err = s.Ask(s.ctx, s.snapshot.Home, "SELECT pg_catalog.set_config('pgshard.sizes', "+asciiLiteral(string(all))+", true) IS NULL")
-	return err
 }

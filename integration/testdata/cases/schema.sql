@@ -144,4 +144,4 @@ DROP MATERIALIZED VIEW by_status
 -- function-that-runs-sql-text refused
 SELECT query_to_xml('SELECT count(*) FROM accounts', true, true, '')
 -- size-of-one-share refused
-SELECT pg_total_relation_size('accounts')
+DO $$ BEGIN PERFORM pg_total_relation_size('accounts'); END $$
