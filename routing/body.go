@@ -73,36 +73,6 @@ func (b *body) addCode(code string) {
 	b.depth--
 }
 
-// until takes the tokens up to stop outside brackets, and returns a lexer of them.
-func (l *lexer) until(stop string) lexer {
-	part := *l
-	var previous token
-	for depth := 0; ; {
-		tok := l.next()
-		switch {
-		case tok.kind == endToken, depth <= 0 && l.is(tok, stop) && !l.is(previous, "."):
-			part.src = l.src[:tok.start]
-			return part
-		case l.is(tok, "("), l.is(tok, "["):
-			depth++
-		case l.is(tok, ")"), l.is(tok, "]"):
-			depth--
-		}
-		previous = tok
-	}
-}
-
-// keywords returns the remaining words in lower case.
-func (l *lexer) keywords() (words []string) {
-	ahead := *l
-	for tok := ahead.next(); tok.kind != endToken; tok = ahead.next() {
-		if tok.kind == wordToken {
-			words = append(words, ahead.keyword(tok))
-		}
-	}
-	return words
-}
-
 // assigns reports whether an assignment comes next: a variable may be named like a command.
 func (l *lexer) assigns() bool {
 	ahead := *l

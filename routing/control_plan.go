@@ -56,27 +56,6 @@ func preparePlan(l lexer) *Plan {
 	return &Plan{Kind: Prepare, Control: &Control{Tag: "PREPARE", Name: name, ParamTypes: head.listItems(), Body: l.remainder()}}
 }
 
-// remainder returns the text from the next token to the end of the last.
-func (l *lexer) remainder() string {
-	ahead := *l
-	start := ahead.peek().start
-	end := start
-	for tok := ahead.next(); tok.kind != endToken; tok = ahead.next() {
-		end = tok.end
-	}
-	return string(l.src[start:end])
-}
-
-// listItems returns the text of each item of the next list in parentheses.
-func (l *lexer) listItems() (items []string) {
-	l.until("(")
-	for list := l.until(")"); list.peek().kind != endToken; {
-		item := list.until(",")
-		items = append(items, item.remainder())
-	}
-	return items
-}
-
 var transactionKinds = map[pg.TransactionStmtKind]struct {
 	kind Kind
 	tag  string

@@ -45,7 +45,9 @@ func (s *Scope) planSizes(text *Text, stmt *pg.Node) *Plan {
 	if len(calls) == 0 {
 		return nil
 	}
+	// SET (a, b) = (…) has its source in the tree once for each column.
 	slices.SortFunc(calls, func(a, b *pg.FuncCall) int { return int(a.Location - b.Location) })
+	calls = slices.CompactFunc(calls, func(a, b *pg.FuncCall) bool { return a.Location == b.Location })
 	var sql strings.Builder
 	l := text.lexer()
 	for _, call := range calls {

@@ -77,48 +77,6 @@ func (l *lexer) next() token {
 	return token{kind, start, l.pos}
 }
 
-// peek returns the next token without taking it.
-func (l *lexer) peek() token {
-	ahead := *l
-	return ahead.next()
-}
-
-// text returns a token as it was written.
-func (l *lexer) text(t token) []byte { return l.src[t.start:t.end] }
-
-// is reports whether t is the given mark, operator or lower-case keyword.
-func (l *lexer) is(t token, want string) bool {
-	return t.end-t.start == len(want) && equalFoldASCII(l.text(t), want)
-}
-
-// take consumes the given marks and keywords if they all come next.
-func (l *lexer) take(want ...string) bool {
-	ahead := *l
-	for _, w := range want {
-		if !ahead.is(ahead.next(), w) {
-			return false
-		}
-	}
-	*l = ahead
-	return true
-}
-
-// equalFoldASCII folds only ASCII letters, as Postgres does for keywords.
-func equalFoldASCII(text []byte, lower string) bool {
-	if len(text) != len(lower) {
-		return false
-	}
-	for i, c := range text {
-		if c >= 'A' && c <= 'Z' {
-			c |= 0x20
-		}
-		if c != lower[i] {
-			return false
-		}
-	}
-	return true
-}
-
 // at returns the byte at i, or 0 past the end.
 func (l *lexer) at(i int) byte {
 	if i < len(l.src) {

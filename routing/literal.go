@@ -8,7 +8,6 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/pghash"
 )
 
@@ -239,63 +238,4 @@ func readDigits(text []byte, base uint64, most int) (value uint64, n int) {
 		value = value*base + digitValue(text[n])
 	}
 	return value, n
-}
-
-// name returns the identifier that a token spells, if it is one.
-func (l *lexer) name(t token) (string, bool) {
-	source := l.text(t)
-	switch {
-	case t.kind == wordToken:
-		return catalog.TruncateIdent(lowerASCII(string(source))), true
-	case t.kind != quotedToken:
-		return "", false
-	case source[0] == '"':
-		name, _, _ := appendContent(nil, source, false)
-		return catalog.TruncateIdent(string(name)), true
-	}
-	name, ok := unquoteUnicode(source, nil)
-	return catalog.TruncateIdent(string(name)), ok
-}
-
-func lowerASCII(s string) string {
-	lower := []byte(s)
-	for i, c := range lower {
-		if c >= 'A' && c <= 'Z' {
-			lower[i] |= 0x20
-		}
-	}
-	return string(lower)
-}
-
-// stringValue returns the content of a string token.
-func (l *lexer) stringValue(t token) (string, bool) {
-	if t.kind != stringToken {
-		return "", false
-	}
-	value, ok := unquote(l.text(t), l.backslashQuotes, nil)
-	return string(value), ok
-}
-
-// keyword returns a word in lower case, and "" for any other token.
-func (l *lexer) keyword(t token) string {
-	if t.kind != wordToken {
-		return ""
-	}
-	return lowerASCII(string(l.text(t)))
-}
-
-// dottedName reads the rest of the name that starts with first. The schema is
-// empty if none was written.
-func (l *lexer) dottedName(first token) (name catalog.Name, ok bool) {
-	if name.Name, ok = l.name(first); !ok {
-		return name, false
-	}
-	for ahead := *l; ahead.take("."); *l = ahead {
-		part, isName := ahead.name(ahead.next())
-		if !isName {
-			break
-		}
-		name = catalog.Name{Schema: name.Name, Name: part}
-	}
-	return name, true
 }

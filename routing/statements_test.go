@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -271,6 +272,33 @@ func TestPlansAreSharedUnlessALiteralShapesThem(t *testing.T) {
 			t.Errorf("%+v: wrongly shared or not", c)
 		}
 	}
+}
+
+// FuzzPlan looks for statements that panic the planner, or that it cannot blank for Postgres.
+func FuzzPlan(f *testing.F) {
+	for _, seed := range []string{
+		"CREATE TABLE é (a int) DISTRIBUTE BY HASH (é, b) TO NODE n1, n2; SELECT 1",
+		"CREATE TABLE t DISTRIBUTED RANDOMLY AS SELECT * FROM accounts WITH NO DATA",
+		"ALTER TABLE IF EXISTS accounts SET DATACENTER 'g'",
+		"DEPLOY TABLE accounts ON 8 PARTITIONS CLOSE TO countries",
+		"EXECUTE DIRECT ON (n1) 'SELECT 1'",
+		"ALTER TABLE accounts ADD a date CONSTRAINT c DEFAULT now() COLLATE x NOT NULL, ALTER id TYPE int USING random()",
+		"DO $$ BEGIN CREATE ROLE r PASSWORD 'p'; EXECUTE format('DROP TABLE %I', 1); END $$",
+		"UPDATE settings SET (a, b) = (pg_table_size('accounts'), 1)",
+		"PREPARE p (int) AS SELECT 1 INTO t",
+	} {
+		f.Add(seed)
+	}
+	scope := newScope(smallSpec())
+	f.Fuzz(func(t *testing.T, sql string) {
+		if blanked := WithoutPlacement([]byte(sql), false); utf8.RuneCount(blanked) != utf8.RuneCountInString(sql) {
+			t.Errorf("%q was blanked to %q", sql, blanked)
+		}
+		if plan, err := scope.Plan(scanText(sql)); err == nil && plan.DDL != nil {
+			plan.DDL.WithVerifiers(make([]string, len(plan.DDL.Passwords)))
+			plan.DDL.WithConstants(make([]string, len(plan.DDL.NewColumns)))
+		}
+	})
 }
 
 // cacheHit returns what a session does for each statement, once it is warm.
