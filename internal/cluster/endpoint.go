@@ -76,12 +76,23 @@ func (e endpoint) visit(ctx context.Context, work func(*pgx.Conn) error) error {
 	return e.blame(work(conn))
 }
 
-// blame names the node in an error that is not nil.
+// nodeError is an error that names its node.
+type nodeError struct {
+	name, address string
+	cause         error
+}
+
+func (e *nodeError) Error() string {
+	return fmt.Sprintf("node %s (%s): %v", e.name, e.address, e.cause)
+}
+func (e *nodeError) Unwrap() error { return e.cause }
+
+// blame names the node in an error that names none yet.
 func (e endpoint) blame(err error) error {
-	if err == nil {
-		return nil
+	if _, named := errors.AsType[*nodeError](err); named || err == nil {
+		return err
 	}
-	return fmt.Errorf("node %s (%s): %w", e.name, e.target.Address, err)
+	return &nodeError{e.name, e.target.Address, err}
 }
 
 // unreachable tells a node that may answer later from one that has refused.

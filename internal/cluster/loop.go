@@ -82,7 +82,7 @@ func (l *loop) note(err error) {
 func (l *loop) stuck() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if unreachable(l.err) && time.Since(l.failing) < patience {
+	if failing := time.Since(l.failing); failing < 3*pollInterval || unreachable(l.err) && failing < patience {
 		return nil
 	}
 	return l.err

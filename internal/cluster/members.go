@@ -70,6 +70,15 @@ func (j *joining) start(ctx context.Context) error {
 }
 
 func (j *joining) furnish(ctx context.Context, to *pgx.Conn) error {
+	// Another proxy may be at it too. The lock ends with the connection.
+	if _, err := to.Exec(ctx, "SELECT pg_advisory_lock(hashtext('pgshard'), hashtext('join'))"); err != nil {
+		return err
+	}
+	var joined bool
+	err := j.from.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pgshard.member WHERE name = $1 AND installed)", j.member.Name).Scan(&joined)
+	if err != nil || joined {
+		return err
+	}
 	needsSchema, err := checkJoiner(ctx, j.from, to)
 	if err != nil {
 		return err
@@ -102,7 +111,7 @@ func (j *joining) finish(ctx context.Context, commitSchema func() error) error {
 		}
 		var changed bool
 		if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pgshard.change
-			WHERE (epoch IS NULL OR epoch > $1) AND kind NOT IN ('notice', 'roster'))`, j.epoch).Scan(&changed); err != nil {
+			WHERE (epoch IS NULL OR epoch > $1) AND NOT upkeep)`, j.epoch).Scan(&changed); err != nil {
 			return err
 		}
 		if changed {

@@ -93,7 +93,7 @@ func (c *Cluster) work(ctx context.Context, a *agenda) error {
 		}
 	}()
 	if names := a.dismissable(); names != nil {
-		return do(ctx, &c.nodes, a.homeMember(), opDropMember, names[0])
+		return nonLockError(c.dismiss(ctx, a.view, names[0]))
 	}
 	if err := a.checkLeavers(ctx, &c.nodes); err != nil {
 		return err

@@ -20,6 +20,8 @@ const (
 	lockWait = 50 * time.Millisecond
 	// copyTarget is how long one batch of partitions should take to copy.
 	copyTarget = 20 * time.Millisecond
+	// noTable is listed as moving by a switch that moves no rows.
+	noTable = 0
 	// longestRest is the most that the mover pauses between two switches.
 	longestRest = 200 * time.Millisecond
 	// silenceLimit ends a switch whose proxy hangs. A second is added for each megabyte.
@@ -72,16 +74,37 @@ func (c *Cluster) setMove(ctx context.Context, tables []uint32, xid string) erro
 // fences and the records. So no node ever shows a row that it does not own,
 // and a crash at any point is an ordinary matter for recovery.
 func (c *Cluster) switchOver(ctx context.Context, planned *view, step map[uint32]*record, moving []uint32, bytes int64) error {
-	if err := c.announceMove(ctx, planned, moving); err != nil {
+	limits := move.Limits{Lock: lockWait, Idle: silenceLimit + time.Duration(bytes>>20)*time.Second}
+	return c.behindGate(ctx, planned, moving, planned.snapshot.Members, limits, func(tx *move.Tx) error {
+		return c.takeStep(ctx, tx, planned, step, moving)
+	})
+}
+
+// dismiss removes a member while no transaction is open that could be using it.
+func (c *Cluster) dismiss(ctx context.Context, v *view, name string) error {
+	limits := move.Limits{Lock: lockWait, Idle: silenceLimit}
+	return c.behindGate(ctx, v, []uint32{noTable}, v.snapshot.Home.Set(), limits, func(tx *move.Tx) error {
+		return do(ctx, txCaller{tx}, v.homeMember(), opDropMember, name)
+	})
+}
+
+// behindGate runs work in one transaction on nodes, which include the home node,
+// while every proxy holds the statements on the moving tables.
+func (c *Cluster) behindGate(ctx context.Context, v *view, moving []uint32, nodes catalog.NodeSet, limits move.Limits, work func(*move.Tx) error) error {
+	if err := c.announceMove(ctx, v, moving); err != nil {
 		return err
 	}
-	limits := move.Limits{Lock: lockWait, Idle: silenceLimit + time.Duration(bytes>>20)*time.Second}
-	tx, err := move.Begin(ctx, planned.snapshot.Members, c.Service, limits)
+	tx, err := move.Begin(ctx, nodes, c.Service, limits)
 	if err != nil {
 		return err
 	}
 	began := time.Now()
-	err = c.switchIn(ctx, tx, planned, step, moving)
+	if err = c.shutOut(ctx, tx, v, moving); err == nil {
+		err = work(tx)
+	}
+	if err == nil {
+		err = tx.Commit(ctx, c.txn)
+	}
 	tx.Close()
 	if err != nil {
 		_ = c.setMove(ctx, moving, "") // wakes the other proxies, which else find out by polling
@@ -90,7 +113,7 @@ func (c *Cluster) switchOver(ctx context.Context, planned *view, step map[uint32
 	_, err = c.refresh(ctx)
 	held := time.Since(began)
 	c.mover.pace.switched(held)
-	c.log.Debug("switched", zap.Duration("held", held), zap.Int("next_stride", c.mover.pace.stride()))
+	c.log.Debug("switched", zap.Duration("held", held), zap.Duration("copying", c.mover.pace.copying))
 	sleep(ctx, min(held/2, longestRest)) // for the statements that were held
 	return err
 }
@@ -100,6 +123,7 @@ func (c *Cluster) switchOver(ctx context.Context, planned *view, step map[uint32
 // long transaction costs the others one wait at most.
 func (c *Cluster) announceMove(ctx context.Context, v *view, moving []uint32) error {
 	if !slices.Equal(v.roster().Moving, moving) {
+		c.mover.pace = pace{}
 		if err := c.setMove(ctx, moving, ""); err != nil {
 			return err
 		}
@@ -114,10 +138,7 @@ func (c *Cluster) announceMove(ctx context.Context, v *view, moving []uint32) er
 	return errBusy
 }
 
-func (c *Cluster) switchIn(ctx context.Context, tx *move.Tx, planned *view, step map[uint32]*record, moving []uint32) error {
-	if err := c.shutOut(ctx, tx, planned, moving); err != nil {
-		return err
-	}
+func (c *Cluster) takeStep(ctx context.Context, tx *move.Tx, planned *view, step map[uint32]*record, moving []uint32) error {
 	var tables []*relationRow
 	for _, oid := range moving {
 		tables = append(tables, planned.home().relations[oid])
@@ -138,10 +159,7 @@ func (c *Cluster) switchIn(ctx context.Context, tx *move.Tx, planned *view, step
 		return err
 	}
 	c.mover.pace.copying = time.Since(began)
-	if err := d.write(ctx); err != nil {
-		return err
-	}
-	return tx.Commit(ctx, c.txn)
+	return d.write(ctx)
 }
 
 // shutOut shuts every proxy's gate for as long as tx lasts on the home node,

@@ -274,6 +274,8 @@ func (b *builder) addMoving() {
 	for _, oid := range b.roster().Moving {
 		if table := b.relations[oid]; table != nil {
 			b.snapshot.Moving = append(b.snapshot.Moving, table.Name)
+		} else if oid == noTable {
+			b.snapshot.Moving = append(b.snapshot.Moving, catalog.Name{})
 		}
 	}
 }

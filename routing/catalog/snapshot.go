@@ -33,6 +33,7 @@ type Snapshot struct {
 	// Types holds the user-defined types and their arrays.
 	Types map[uint32]*Type
 	// Moving names the tables whose rows may change nodes between two transactions.
+	// It holds one empty name while a node is about to leave.
 	Moving []Name
 
 	// Origin lets the loader make the next snapshot from this one.

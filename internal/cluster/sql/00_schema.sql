@@ -40,7 +40,9 @@ CREATE TABLE IF NOT EXISTS pgshard.change (
     xid    xid8   NOT NULL DEFAULT pg_current_xact_id(),
     epoch  bigint,
     kind   text   NOT NULL,
-    object oid    NOT NULL DEFAULT 0
+    object oid    NOT NULL DEFAULT 0,
+    -- Records, fences and the like, which a joining node does not need from a dump.
+    upkeep boolean NOT NULL DEFAULT (current_setting('application_name') = 'pgshard' AND current_setting('is_superuser') = 'on')
 );
 CREATE INDEX IF NOT EXISTS change_epoch ON pgshard.change (epoch, id);
 

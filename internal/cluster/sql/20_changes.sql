@@ -105,7 +105,7 @@ DECLARE
     reached bigint;
 BEGIN
     IF EXISTS (SELECT FROM pgshard.epoch WHERE roles <> fingerprint) THEN
-        INSERT INTO pgshard.change (kind) VALUES ('schemas');
+        INSERT INTO pgshard.change (kind, upkeep) VALUES ('schemas', false);
     END IF;
     IF NOT EXISTS (SELECT FROM pgshard.change WHERE epoch IS NULL) THEN
         RETURN;
