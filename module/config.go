@@ -56,7 +56,8 @@ type Routing struct {
 	// Refuse statements that would ship rows between nodes, so that they are
 	// caught in development.
 	Strict bool `json:"strict,omitempty"`
-	// Let reads of one node, outside a transaction, go to its replicas.
+	// Permit reads of one node on its replicas. The proxy sends every read to a
+	// primary regardless.
 	ReplicaReads bool `json:"replica_reads,omitempty"`
 }
 

@@ -224,7 +224,9 @@ func TestDoorRefusesPlaintextAheadOfTheHandshake(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	conn.Write(append(packet(sslRequestCode), packet(protocol30, "user", "anyone", "")...))
+	if _, err := conn.Write(append(packet(sslRequestCode), plainHello...)); err != nil {
+		t.Fatal(err)
+	}
 	answer := make([]byte, 1)
 	if _, err := conn.Read(answer); err == nil && tls.Client(conn, cert.ClientConfig()).Handshake() == nil {
 		t.Fatal("the handshake succeeded")
