@@ -49,6 +49,7 @@ func (r *rig) expect(c *Coordinator, all []*branch, code string) {
 }
 
 func TestCommit(t *testing.T) {
+	t.Parallel()
 	forEachGate(t, func(r *rig, proxies []*Coordinator) {
 		const duplicate = `UPDATE account SET tag = 1`
 		for _, c := range []struct {
@@ -90,6 +91,7 @@ func TestCommit(t *testing.T) {
 }
 
 func TestCommitWithALostConnection(t *testing.T) {
+	t.Parallel()
 	forEachGate(t, func(r *rig, proxies []*Coordinator) {
 		const rolledBack = pgerr.ConnectionFailure
 		for _, step := range []struct {
@@ -118,6 +120,7 @@ func TestCommitWithALostConnection(t *testing.T) {
 
 // A decision that another proxy has acted on and forgotten must not be taken for an abort.
 func TestForgottenDecisionIsUnknown(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	all := r.begin(2, credit)
 	all[0].trigger, all[0].after = "COMMIT;", func() {
@@ -134,6 +137,7 @@ func TestForgottenDecisionIsUnknown(t *testing.T) {
 }
 
 func TestDecisionIsDurableWhateverTheClientSets(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	conn := r.admin[0]
 	pgtest.Exec(t, conn, `SET synchronous_commit = off; BEGIN; CALL pgshard.decide('secret', 3)`)
@@ -143,6 +147,7 @@ func TestDecisionIsDurableWhateverTheClientSets(t *testing.T) {
 }
 
 func TestClientsCannotWriteDecisions(t *testing.T) {
+	t.Parallel()
 	b := newRig(t).connect(0)
 	for _, sql := range []string{
 		`INSERT INTO pgshard.decision VALUES ('x', 3)`,

@@ -46,6 +46,7 @@ func TestVictims(t *testing.T) {
 }
 
 func TestDeadlockFailsTheYounger(t *testing.T) {
+	t.Parallel()
 	forEachGate(t, func(r *rig, proxies []*Coordinator) {
 		// start takes the row on one node, and returns what asks for it on the other.
 		start := func(c *Coordinator, held int) func() error {

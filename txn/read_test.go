@@ -96,6 +96,7 @@ func audit(c *Coordinator, from []*branch) error {
 }
 
 func TestNoReaderSeesHalfACommitWhileAProxyJoins(t *testing.T) {
+	t.Parallel()
 	b := &bank{rig: newRig(t)}
 	b.serve(b.proxies(1)[0])
 	b.awaitProgress()
@@ -106,6 +107,7 @@ func TestNoReaderSeesHalfACommitWhileAProxyJoins(t *testing.T) {
 }
 
 func TestSlowReaderDoesNotHoldUpCommits(t *testing.T) {
+	t.Parallel()
 	forEachGate(t, func(r *rig, proxies []*Coordinator) {
 		ticket, err := proxies[0].BeginRead(r.Context(), everyNode, 0)
 		r.check(err)
@@ -117,6 +119,7 @@ func TestSlowReaderDoesNotHoldUpCommits(t *testing.T) {
 }
 
 func TestSlowCommitHoldsUpOnlyItsReaders(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	c := r.proxies(1)[0]
 	all := r.begin(2, credit)
@@ -135,6 +138,7 @@ func TestSlowCommitHoldsUpOnlyItsReaders(t *testing.T) {
 }
 
 func TestTicketIsInvalidIfItsLockWasLost(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	ticket, err := r.proxies(2)[0].BeginRead(t.Context(), everyNode, 8)
 	r.check(err)
@@ -158,6 +162,7 @@ func TestReadersDoNotAllocate(t *testing.T) {
 }
 
 func TestLeaseLostInMidCommit(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	c := r.proxies(1)[0]
 	all := r.begin(2, credit)
@@ -171,6 +176,7 @@ func TestLeaseLostInMidCommit(t *testing.T) {
 }
 
 func TestProxyReturnsToTheGateInMemory(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	proxies := r.proxies(2)
 	proxies[0].Close()
@@ -178,6 +184,7 @@ func TestProxyReturnsToTheGateInMemory(t *testing.T) {
 }
 
 func TestEpochs(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	proxies := r.proxies(2)
 	ahead, behind := proxies[0], proxies[1]

@@ -23,6 +23,7 @@ func (r *rig) strand(decider catalog.NodeID) *branch {
 }
 
 func TestStartUpRecovery(t *testing.T) {
+	t.Parallel()
 	for end, want := range map[string]int{"COMMIT": 2, "ROLLBACK": 0} {
 		t.Run(end, func(t *testing.T) {
 			r := newRig(t)
@@ -36,6 +37,7 @@ func TestStartUpRecovery(t *testing.T) {
 }
 
 func TestRecoveryEndsAnAbandonedDecider(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	r.proxies(1)
 	decider := r.strand(0)
@@ -46,6 +48,7 @@ func TestRecoveryEndsAnAbandonedDecider(t *testing.T) {
 }
 
 func TestUndecidableTransactionStopsOnlyItsReaders(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	r.check(r.strand(9).run("COMMIT"))
 	c := r.proxies(1)[0]
@@ -71,6 +74,7 @@ func TestUndecidableTransactionStopsOnlyItsReaders(t *testing.T) {
 }
 
 func TestRecoveryLeavesOthersTransactionsAlone(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	ours := name{cluster: "test", writers: 3}
 	theirs := name{cluster: "other", writers: 3}
@@ -88,6 +92,7 @@ func TestRecoveryLeavesOthersTransactionsAlone(t *testing.T) {
 }
 
 func TestRestorePoint(t *testing.T) {
+	t.Parallel()
 	locations, err := newRig(t).proxy().RestorePoint(t.Context(), "it's noon")
 	if err != nil || len(locations) != 3 || locations["n2"] == "" {
 		t.Errorf("got %v, %v", locations, err)

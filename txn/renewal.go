@@ -16,11 +16,13 @@ SET default_transaction_isolation = 'read committed'`
 	insertLease = `
 WITH superseded AS (DELETE FROM pgshard.lease WHERE proxy = $1 AND generation < $2)
 INSERT INTO pgshard.lease SELECT $1, $2, pid, backend_start FROM pg_stat_get_activity(pg_backend_pid())`
+	// A claim must outlive a crash of the node. An epoch need not.
 	updateLease = `
 WITH announced AS (
     INSERT INTO pgshard.newest_epoch AS n (epoch) VALUES ($4)
     ON CONFLICT (one) DO UPDATE SET epoch = greatest(n.epoch, excluded.epoch))
-UPDATE pgshard.lease SET sole = $3, epoch = $4 WHERE proxy = $1 AND generation = $2`
+UPDATE pgshard.lease SET sole = $3, epoch = $4 WHERE proxy = $1 AND generation = $2
+RETURNING set_config('synchronous_commit', CASE WHEN $5 THEN 'local' ELSE 'off' END, true)`
 	deleteLease = `DELETE FROM pgshard.lease WHERE proxy = $1 AND generation = $2`
 	listLeases  = `
 SELECT proxy, generation, sole, epoch, (SELECT coalesce(max(epoch), 0) FROM pgshard.newest_epoch),
@@ -142,7 +144,7 @@ func (h *leaseholder) renew(ctx context.Context) (time.Duration, error) {
 	last := h.node.lease.Load()
 	next := *last
 	if epoch := h.c.epoch.Load(); h.claim != h.claimed || epoch != last.announced {
-		if _, err := h.conn.Exec(ctx, updateLease, h.key.Proxy, h.key.Generation, h.claim, epoch); err != nil {
+		if _, err := h.conn.Exec(ctx, updateLease, h.key.Proxy, h.key.Generation, h.claim, epoch, h.claim != h.claimed); err != nil {
 			return 0, err
 		}
 		h.claimed, next.announced, next.announcedAt = h.claim, epoch, time.Now()

@@ -39,6 +39,7 @@ type bank struct {
 // TestBank moves money through two proxies while proxies and nodes are killed at
 // random. $PGSHARD_BANK sets for how long, such as 10m.
 func TestBank(t *testing.T) {
+	t.Parallel()
 	length := 12 * time.Second
 	if text := os.Getenv("PGSHARD_BANK"); text != "" {
 		var err error

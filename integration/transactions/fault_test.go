@@ -106,6 +106,13 @@ func sprung(t *testing.T, trap <-chan *harness.Link) *harness.Link {
 	}
 }
 
+func wantNoAnswer(t *testing.T, done <-chan error) {
+	t.Helper()
+	if <-done == nil {
+		t.Error("the client was answered before the commit had ended")
+	}
+}
+
 // check reads through a proxy without waiting for recovery: the first answer that
 // it gives must be right. Then nothing may be left prepared, or locked.
 func (c *faulty) check(t *testing.T, proxy *harness.Proxy) {
@@ -149,6 +156,7 @@ func (c *faulty) breakCommit(t *testing.T, f fault, i int, moment harness.Moment
 }
 
 func TestEveryStepOfCommitSurvives(t *testing.T) {
+	t.Parallel()
 	tests := map[string]func(*testing.T){}
 	for _, f := range []fault{cut, hang, killProxy, killNode} {
 		for _, moment := range []harness.Moment{harness.BeforeRequest, harness.BeforeReply} {
@@ -166,6 +174,7 @@ func TestEveryStepOfCommitSurvives(t *testing.T) {
 }
 
 func TestEveryStepOfRecoverySurvives(t *testing.T) {
+	t.Parallel()
 	tests := map[string]func(*testing.T){}
 	for _, f := range []fault{cut, hang, killProxy, killNode} {
 		tests[string(f)] = func(t *testing.T) {
@@ -194,11 +203,12 @@ func (c *faulty) strand(t *testing.T, s step) *harness.Link {
 	done := start(conn, "COMMIT")
 	link := sprung(t, trap)
 	c.Kill()
-	<-done
+	wantNoAnswer(t, done)
 	return link
 }
 
 func TestAnotherProxyRecovers(t *testing.T) {
+	t.Parallel()
 	tests := map[string]func(*testing.T){}
 	// The trapped connection stays open, so at "commit" the decider outlives its proxy.
 	for transfers, s := range commitSteps[2:] {
@@ -216,17 +226,19 @@ func TestAnotherProxyRecovers(t *testing.T) {
 
 // The prepared parts of DDL hold locks that a new proxy needs in order to read the schema.
 func TestProxyDiesWhileCommittingDDL(t *testing.T) {
+	t.Parallel()
 	c := newFaulty(t, killProxy)
 	c.Setup(t, `CREATE VIEW rich AS SELECT id FROM accounts WHERE balance > 0`)
 	trap := c.relays[participant].Trap("COMMIT PREPARED", harness.BeforeRequest)
 	done := start(c.Connect(t), `ALTER TABLE accounts ADD note text CHECK (note <> '')`)
 	c.inflict(t, killProxy, step{}, trap)
-	<-done
+	wantNoAnswer(t, done)
 	mustRun(t, c.Connect(t), `SELECT note FROM accounts`, `ALTER TABLE accounts DROP note`)
 	c.check(t, c.Proxy)
 }
 
 func TestClientDiesInMidCommit(t *testing.T) {
+	t.Parallel()
 	c := newFaulty(t, cut)
 	conn := c.Connect(t)
 	mustRun(t, conn, transferStatements[:3]...)
@@ -235,13 +247,14 @@ func TestClientDiesInMidCommit(t *testing.T) {
 	done := start(conn, "COMMIT")
 	link := sprung(t, trap)
 	_ = socket.Close()
-	<-done
+	wantNoAnswer(t, done)
 	link.Cut()
 	c.transfers++
 	c.check(t, c.Proxy)
 }
 
 func TestLostDeciderIsReportedAsUnknown(t *testing.T) {
+	t.Parallel()
 	c := newFaulty(t, killNode)
 	conn := c.Connect(t)
 	mustRun(t, conn, transferStatements[:3]...)
@@ -261,6 +274,7 @@ func TestLostDeciderIsReportedAsUnknown(t *testing.T) {
 }
 
 func TestLossOfTheHomeNode(t *testing.T) {
+	t.Parallel()
 	c := newFaulty(t, killNode)
 	other := c.StartProxy(t, harness.Config{Catalog: layout})
 	c.check(t, other)

@@ -15,6 +15,7 @@ import (
 type party struct{ holds, wants []string }
 
 func TestDeadlocks(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	entry := func(account string) string { return `INSERT INTO entries VALUES (` + account + `, 1, 0)` }
@@ -82,6 +83,7 @@ func breakCycle(t *testing.T, c *harness.Cluster, proxies []*harness.Proxy, part
 }
 
 func TestDeadlockThroughASessionLock(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	locker, writer := c.Connect(t), c.Connect(t)
@@ -97,6 +99,7 @@ func TestDeadlockThroughASessionLock(t *testing.T) {
 
 // Each statement adds 1 to account 2, by a value that must come from other nodes.
 func TestWriteFromGatheredRowsLosesNoUpdate(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	for i, sql := range []string{
@@ -120,6 +123,7 @@ func TestWriteFromGatheredRowsLosesNoUpdate(t *testing.T) {
 }
 
 func TestWaitingIsNoDeadlock(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	first, second, third := c.Connect(t), c.Connect(t), c.Connect(t)
@@ -141,6 +145,7 @@ func TestWaitingIsNoDeadlock(t *testing.T) {
 }
 
 func TestCommitThatWaitsCanBeCancelled(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	const entry = `INSERT INTO entries VALUES (3, 1, 0)`
@@ -165,6 +170,7 @@ func TestCommitThatWaitsCanBeCancelled(t *testing.T) {
 }
 
 func TestBlockedOrLongReadDoesNotHoldUpCommits(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	writer := c.Connect(t)

@@ -26,6 +26,7 @@ func duplicate(account string) string {
 }
 
 func TestTransactionsAgreeWithPostgres(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	c.Setup(t, `CREATE FUNCTION maybe_write(a accounts) RETURNS int LANGUAGE plpgsql AS $$
@@ -89,6 +90,7 @@ func TestTransactionsAgreeWithPostgres(t *testing.T) {
 }
 
 func TestRepeatableReadHasOneSnapshot(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	for _, first := range []string{"SELECT 1", balances + " WHERE id = 2", balances} {
@@ -102,6 +104,7 @@ func TestRepeatableReadHasOneSnapshot(t *testing.T) {
 }
 
 func TestDumpIsConsistentUnderLoad(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, bankAccounts)
 	b := &bank{t: t, entries: map[int64]int{}}
@@ -138,6 +141,7 @@ func listen(t *testing.T, c *harness.Cluster, notices *[]string) *pgx.Conn {
 }
 
 func TestNotifyInACommitAcrossNodes(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, layout)
 	openAccounts(t, c, 3)
 	c.Setup(t,
