@@ -180,7 +180,7 @@ func (c *CopyInPlan) placeColumns(listed []catalog.Column) {
 }
 
 func (s *Scope) divisible(table *catalog.Relation) bool {
-	atEnd := func(t catalog.Trigger) bool { return t.Events&catalog.OnInsert != 0 && !(t.Before && t.ForEachRow) }
+	atEnd := func(t catalog.Trigger) bool { return t.Events&catalog.OnInsert != 0 && (!t.Before || !t.ForEachRow) }
 	toItself := func(key *catalog.ForeignKey) bool { return key.To == table.Name }
 	return !slices.ContainsFunc(s.firings(table, catalog.OnInsert), func(f firing) bool {
 		return slices.ContainsFunc(f.table.Triggers, atEnd) || slices.ContainsFunc(f.table.ForeignKeys, toItself)

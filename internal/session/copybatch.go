@@ -230,7 +230,8 @@ func (c *copyIn) draw(i, count int) (encoded [][]byte, err error) {
 		if values, err = pgwire.DecodeDataRow(values[:0], row); err != nil {
 			return err
 		}
-		start, fits := len(data), false
+		var fits bool
+		start := len(data)
 		if data, fits = c.format.AppendField(data, values[0], c.dealer.force[i]); !fits || converted && !isASCII(values[0]) {
 			return pgerr.Refuse(fmt.Sprintf("the default of %q cannot be written under these COPY options", c.plan.Columns[i].Name),
 				"Give the column in the data, or choose another NULL string, FORCE option or ENCODING.")
