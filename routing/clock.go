@@ -31,7 +31,12 @@ func (q *query) clockTemplate() (template, error) {
 		return nil, err
 	}
 	a, err := q.scope.analyze(q.text, stmt)
-	if err != nil || !a.pinClock(stmt) {
+	if err != nil {
+		return nil, err
+	}
+	if original := cloneNode(stmt); !a.pinClock(stmt) {
+		return nil, nil
+	} else if err := checkDeparses(original); err != nil {
 		return nil, err
 	}
 	return newTemplate(q.text, stmt)

@@ -5,6 +5,9 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 )
 
 // deparseExactly is deparse for statements whose meaning must not change. The
@@ -14,14 +17,7 @@ import (
 func deparseExactly(stmt *pg.Node) (string, error) {
 	var compound []*pg.Node
 	walk(stmt, func(part proto.Message) bool {
-		if call, ok := part.(*pg.FuncCall); ok {
-			// Special syntax such as AT TIME ZONE is only a spelling of a plain call.
-			call.Funcformat = pg.CoercionForm_COERCE_EXPLICIT_CALL
-		}
-		// The deparser's own spellings of types are not all equivalent: it writes bpchar as char, which is char(1).
-		if name, ok := part.(*pg.TypeName); ok && dottedName(name.Names).Schema == systemSchema && len(name.Typmods) == 0 {
-			name.Names = nameNodes(marker, dottedName(name.Names).Name)
-		}
+		avoidDeparserFaults(part)
 		for _, operand := range operandsOf(part) {
 			if isCompound(operand) {
 				compound = append(compound, operand)
@@ -33,7 +29,43 @@ func deparseExactly(stmt *pg.Node) (string, error) {
 		operand.Node = pg.MakeFuncCallNode(nameNodes(marker), []*pg.Node{{Node: operand.Node}}, -1).Node
 	}
 	sql, err := deparse(stmt)
-	return strings.NewReplacer(marker+"(", "(", marker+".", systemSchema+".").Replace(sql), err
+	return strings.NewReplacer(marker+"(", "(", marker+".", systemSchema+".", ", "+marker+"_", " ").Replace(sql), err
+}
+
+func avoidDeparserFaults(part proto.Message) {
+	switch part := part.(type) {
+	case *pg.FuncCall:
+		// Special syntax such as AT TIME ZONE is only a spelling of a plain call.
+		part.Funcformat = pg.CoercionForm_COERCE_EXPLICIT_CALL
+	case *pg.TypeName:
+		// It would write bpchar as char, which is char(1).
+		if name := dottedName(part.Names); name.Schema == systemSchema && len(part.Typmods) == 0 {
+			part.Names = nameNodes(marker, name.Name)
+		}
+	case *pg.WindowDef:
+		// It does not quote a window's name.
+		if part.Name != "" {
+			part.Name = sqltext.Ident(part.Name)
+		}
+	case *pg.LockingClause:
+		// It leaves no space between the last table and NOWAIT or SKIP LOCKED.
+		if len(part.LockedRels) > 0 {
+			part.LockedRels = append(part.LockedRels, pg.MakeSimpleRangeVarNode(marker+"_", -1))
+		}
+	}
+}
+
+// checkDeparses refuses a parsed statement that would not mean the same once it is written out again.
+func checkDeparses(stmt *pg.Node) error {
+	sql, err := deparseExactly(cloneNode(stmt))
+	if err != nil {
+		return err
+	}
+	if again, err := parse(sql); err != nil || !new(comparison).messages(stmt.ProtoReflect(), again.ProtoReflect()) {
+		return pgerr.Refuse("the statement has syntax that the proxy cannot rewrite for several nodes",
+			"Spell it another way, or name its key so that it runs on one node.")
+	}
+	return nil
 }
 
 // operandsOf returns the parts that the grammar puts next to an operator or a keyword.

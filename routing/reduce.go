@@ -54,6 +54,9 @@ func planRead(q *query, args *Args, options ReadOptions, prober Prober) (*ReadPl
 	if p.tree, err = p.text.parse(); err != nil {
 		return nil, err
 	}
+	if err := checkDeparses(p.tree); err != nil {
+		return nil, err
+	}
 	for range maxRounds {
 		if err := p.round(); err != nil {
 			return nil, err

@@ -20,40 +20,53 @@ func (p *readPlanner) sameExpression(x, y *pg.Node) bool {
 	return true
 }
 
+// comparison compares trees. Without an analysis it compares only their spelling.
 type comparison struct {
 	a        *analysis
 	literals [][2]int
 }
 
+// meansNothing reports whether a field only says where or how something was written.
+func meansNothing(field protoreflect.FieldDescriptor) bool {
+	return field.Name() == "location" || field.Name() == "funcformat"
+}
+
 func (c *comparison) messages(x, y protoreflect.Message) bool {
-	switch left := x.Interface().(type) {
-	case *pg.ColumnRef:
-		first, second := c.a.bindings[left], c.a.bindings[y.Interface().(*pg.ColumnRef)]
-		if first.column.item != nil && first.column == second.column {
-			return true
-		}
-	case *pg.A_Const:
-		i, _, leftIsLiteral := c.a.text.literalAt(left.Location)
-		j, _, rightIsLiteral := c.a.text.literalAt(y.Interface().(*pg.A_Const).Location)
-		if leftIsLiteral != rightIsLiteral {
-			return false
-		}
-		if leftIsLiteral && i != j {
-			c.literals = append(c.literals, [2]int{i, j})
+	if c.a != nil {
+		if same, decided := c.leaves(x.Interface(), y.Interface()); decided {
+			return same
 		}
 	}
 	same := true
-	compare := func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
-		same = field.Name() == "location" || x.Has(field) == y.Has(field) && c.fields(field, x.Get(field), y.Get(field))
+	x.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		same = meansNothing(field) || y.Has(field) && c.fields(field, value, y.Get(field))
 		return same
-	}
-	if x.Range(compare); same {
-		y.Range(func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
-			same = x.Has(field) || field.Name() == "location"
-			return same
-		})
-	}
+	})
+	y.Range(func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
+		same = same && (meansNothing(field) || x.Has(field))
+		return same
+	})
 	return same
+}
+
+func (c *comparison) leaves(x, y protoreflect.ProtoMessage) (same, decided bool) {
+	switch left := x.(type) {
+	case *pg.ColumnRef:
+		first, second := c.a.bindings[left].column, c.a.bindings[y.(*pg.ColumnRef)].column
+		if first.item == nil || second.item == nil {
+			return false, first != second
+		}
+		// Each copy of a subquery has columns of its own, which are compared by name.
+		return first == second, first.item.block.contains(second.item.block) || second.item.block.contains(first.item.block)
+	case *pg.A_Const:
+		i, _, leftIsLiteral := c.a.text.literalAt(left.Location)
+		j, _, rightIsLiteral := c.a.text.literalAt(y.(*pg.A_Const).Location)
+		if leftIsLiteral && rightIsLiteral && i != j {
+			c.literals = append(c.literals, [2]int{i, j})
+		}
+		return false, leftIsLiteral != rightIsLiteral
+	}
+	return false, false
 }
 
 func (c *comparison) fields(field protoreflect.FieldDescriptor, x, y protoreflect.Value) bool {

@@ -154,7 +154,7 @@ func (a *analysis) localColumns(b *block, drivers []*fromItem) map[column]keyPar
 func (a *analysis) coreDrivers(b *block) (ways [][]*fromItem) {
 	if b.arms != nil {
 		left, right := a.drivers(b.arms[0]), a.drivers(b.arms[1])
-		if b.stmt.Op != pg.SetOperation_SETOP_UNION || left == nil || right == nil {
+		if b.stmt.Op != pg.SetOperation_SETOP_UNION || len(left) == 0 || len(right) == 0 {
 			return nil
 		}
 		return [][]*fromItem{slices.Concat(a.bestDrivers(b.arms[0], left), a.bestDrivers(b.arms[1], right))}
