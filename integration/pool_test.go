@@ -69,9 +69,12 @@ func TestStateDoesNotLeakToTheNextClient(t *testing.T) {
 		"SELECT pg_try_advisory_xact_lock(1)",
 	}
 	for name, leave := range map[string]func(*testing.T, *pgx.Conn){
-		"leaves":                func(t *testing.T, conn *pgx.Conn) { _ = conn.Close(t.Context()) },
-		"discards":              func(t *testing.T, conn *pgx.Conn) { mustRun(t, conn, "DISCARD ALL") },
-		"dies in a transaction": func(t *testing.T, conn *pgx.Conn) { mustRun(t, conn, "BEGIN", "SELECT 1"); _ = conn.PgConn().Conn().Close() },
+		"leaves":   func(t *testing.T, conn *pgx.Conn) { _ = conn.Close(t.Context()) },
+		"discards": func(t *testing.T, conn *pgx.Conn) { mustRun(t, conn, "DISCARD ALL") },
+		"dies in a transaction": func(t *testing.T, conn *pgx.Conn) {
+			mustRun(t, conn, "BEGIN", "SELECT 1")
+			_ = conn.PgConn().Conn().Close()
+		},
 		"dies in mid-query": func(t *testing.T, conn *pgx.Conn) {
 			conn.PgConn().Exec(context.WithoutCancel(t.Context()), "SELECT pg_sleep(0.3)")
 			_ = conn.PgConn().Conn().Close()

@@ -129,7 +129,9 @@ func protocolScripts() map[string][]exchange {
 		}
 		return m
 	}
-	execute := func(portal string, limit uint32) *pgproto3.Execute { return &pgproto3.Execute{Portal: portal, MaxRows: limit} }
+	execute := func(portal string, limit uint32) *pgproto3.Execute {
+		return &pgproto3.Execute{Portal: portal, MaxRows: limit}
+	}
 	run := func(statements ...string) exchange {
 		var all messages
 		for _, sql := range statements {

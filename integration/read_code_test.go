@@ -7,7 +7,7 @@ import (
 )
 
 func TestReadsThroughCode(t *testing.T) {
-	shop := harness.ShopWith(t, harness.Config{Catalog: "function spent account accounts"})
+	shop := harness.ShopWith(t, harness.Config{Catalog: "function spent account accounts\ntable odd hash id\ntable other.products hash id"})
 	shop.Setup(t,
 		"CREATE FUNCTION spent(account bigint) RETURNS numeric STABLE LANGUAGE sql AS 'SELECT sum(total) FROM orders WHERE account_id = account'",
 		"CREATE FUNCTION lines(account bigint) RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM order_lines WHERE account_id = account'",
@@ -15,10 +15,10 @@ func TestReadsThroughCode(t *testing.T) {
 		"CREATE AGGREGATE product(numeric) (SFUNC = numeric_mul, STYPE = numeric)",
 		"CREATE DOMAIN positive AS numeric(4,1) NOT NULL CHECK (VALUE > 0)",
 		"CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false)",
-		"CREATE TABLE odd (id int PRIMARY KEY, amount positive, doc json, word text COLLATE folded) DISTRIBUTE BY HASH (id)",
+		"CREATE TABLE odd (id int PRIMARY KEY, amount positive, doc json, word text COLLATE folded)",
 		`INSERT INTO odd VALUES (1, 1.5, '{"a":  1}', 'SITE1'), (2, 2, '[]', 'site1'), (3, 3, NULL, 'Site2'), (4, 4, '4', 'sITE2')`,
 		"CREATE SEQUENCE counter", "CREATE SCHEMA other",
-		"CREATE TABLE other.products (id int PRIMARY KEY, name text) DISTRIBUTE BY HASH (id)",
+		"CREATE TABLE other.products (id int PRIMARY KEY, name text)",
 		"INSERT INTO other.products VALUES (1, 'x'), (2, 'y'), (3, 'z')")
 	for _, c := range [][]string{
 		{"single", "SELECT spent(8)"},

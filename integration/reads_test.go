@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/jackc/pgx/v5"
@@ -124,7 +126,7 @@ func testBinaryRows(t *testing.T, shop *harness.Cluster) {
 	}
 }
 
-// testStopping would run for an hour if the proxy waited for the nodes that sleep.
+// testStopping would time out if the proxy waited for the nodes that sleep.
 func testStopping(t *testing.T, shop *harness.Cluster) {
 	conn := shop.Connect(t)
 	var last int
@@ -132,10 +134,12 @@ func testStopping(t *testing.T, shop *harness.Cluster) {
 		t.Fatal(err)
 	}
 	const from = " FROM accounts WHERE CASE WHEN id = $1 THEN true WHEN id > 50 THEN pg_sleep(3600) IS NULL END"
-	_, err := conn.Exec(t.Context(), "SELECT 1 / (id - $1)"+from, last)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	_, err := conn.Exec(ctx, "SELECT 1 / (id - $1)"+from, last)
 	harness.WantError(t, err, "22012")
 	var id int
-	if err := conn.QueryRow(t.Context(), "SELECT id"+from+" LIMIT 1", last).Scan(&id); err != nil || id != last {
+	if err := conn.QueryRow(ctx, "SELECT id"+from+" LIMIT 1", last).Scan(&id); err != nil || id != last {
 		t.Errorf("got %d, %v; want %d", id, err, last)
 	}
 }

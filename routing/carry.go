@@ -26,6 +26,8 @@ type Column struct {
 	Domain bool
 	// TypeSQL is the type as a cast spells it. Collation is quoted, and empty for the default.
 	TypeSQL, Collation string
+	// tableOID marks a tableoid, which travels as the table's name because each node numbers its own.
+	tableOID bool
 }
 
 // scalar is a built-in type whose binary format means the same on every node.
@@ -85,6 +87,8 @@ func (c Column) carrierSQL() string {
 // packSQL turns a value of the column into the form in which it travels.
 func (c Column) packSQL(value string) string {
 	switch {
+	case c.tableOID:
+		return "pgshard.carry(" + value + "::pg_catalog.regclass)"
 	case !c.Binary():
 		return "pgshard.carry(" + value + ")"
 	case c.Domain:
@@ -97,6 +101,8 @@ func (c Column) packSQL(value string) string {
 func (c Column) unpackSQL(value string) string {
 	sql := value
 	switch {
+	case c.tableOID:
+		sql = value + "::pg_catalog.regclass::pg_catalog.oid"
 	case c.Domain:
 		// A NULL from an outer join must not meet the domain's NOT NULL.
 		sql = fmt.Sprintf("(SELECT %s::%s WHERE %[1]s IS NOT NULL)", value, c.TypeSQL)
@@ -183,6 +189,8 @@ func (p *readPlanner) columnsOf(stmt *pg.SelectStmt) ([]Column, error) {
 		if c.Domain, c.TypeSQL = fact[0] == "d", fact[2]; c.Domain {
 			c.TypeSQL = fact[1]
 		}
+		c.tableOID = c.Type == pgtype.OIDOID && (c.Name == "tableoid" || i < len(stmt.TargetList) &&
+			lastName(stmt.TargetList[i].GetResTarget().Val.GetColumnRef().GetFields()) == "tableoid")
 		if fact[3] != `"default"` {
 			c.Collation = fact[3]
 		}

@@ -108,6 +108,11 @@ func (p *readPlanner) cutOutputs(b *block, s *spread) (bool, error) {
 	}
 	if t.stmt.LimitCount == nil && t.distinctOn == nil {
 		t.stmt.SortClause = nil
+		exact := func(f field) bool { return hasOneSpelling(f.definition) }
+		if p.ignoresRepeats(b) && b.arms == nil && t.order == nil && b.stmt.LockingClause == nil &&
+			len(t.visible) > 0 && !b.result.open && all(b.result.fields, exact) {
+			t.stmt.DistinctClause = []*pg.Node{{}}
+		}
 	}
 	rows, err := p.addBlockPart(step, b, t.stmt)
 	if rows == nil {

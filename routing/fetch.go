@@ -41,6 +41,8 @@ func (p *readPlanner) fetch(item *fromItem) error {
 	stmt.WhereClause = andNode(append(p.qualified(item, own), implied...)...)
 	if item.lock != nil {
 		stmt.LockingClause = []*pg.Node{lockNode(item)}
+	} else if p.ignoresRepeats(item.block) && p.comparesExactly(item, own) {
+		stmt.DistinctClause = []*pg.Node{{}}
 	}
 	p.sizes.parts[len(p.plan.Parts)] = size
 	rows, err := p.addPart(step, stmt, asDescribed)
@@ -49,6 +51,11 @@ func (p *readPlanner) fetch(item *fromItem) error {
 	}
 	if rows == nil {
 		return errCannotTravel()
+	}
+	if !item.wholeRow && size > fewRowsToScan {
+		if rows, err = p.indexed(item, rows, step.Columns); err != nil {
+			return err
+		}
 	}
 	for _, filter := range own {
 		filter.Node = trueNode().Node
@@ -76,6 +83,9 @@ func (p *readPlanner) readStep(item *fromItem) (*Step, catalog.NodeSet) {
 		}
 		return step, step.anyOf
 	}
+	if item.relation.Temporary {
+		return nil, 0
+	}
 	if step.anyOf = p.nodesForWhole(item.query); step.anyOf != 0 {
 		return step, step.anyOf
 	}
@@ -98,17 +108,9 @@ func (p *readPlanner) neededColumns(item *fromItem, filters []*pg.Node) (targets
 	case item.starred:
 		return []*pg.Node{targetNode("", star)}
 	}
-	uses := slices.Clone(item.uses)
-	for _, filter := range filters {
-		for _, ref := range find[*pg.ColumnRef](filter) {
-			uses[p.a.bindings[ref].column.index]--
-		}
-	}
 	var names []string
-	for i, f := range item.fields {
-		if uses[i] > 0 {
-			names = append(names, f.name)
-		}
+	for _, f := range p.usedFields(item, filters) {
+		names = append(names, f.name)
 	}
 	for _, name := range append(names, item.systemColumns...) {
 		targets = append(targets, targetNode("", columnNode(item.name, name)))
@@ -117,6 +119,34 @@ func (p *readPlanner) neededColumns(item *fromItem, filters []*pg.Node) (targets
 		return append(targets, targetNode("", star))
 	}
 	return targets
+}
+
+func (p *readPlanner) usedFields(item *fromItem, filters []*pg.Node) []field {
+	uses := slices.Clone(item.uses)
+	for _, filter := range filters {
+		for _, ref := range find[*pg.ColumnRef](filter) {
+			uses[p.a.bindings[ref].column.index]--
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(item.fields), func(f field) bool { return uses[f.column.index] <= 0 })
+}
+
+// ignoresRepeats reports whether b is a subquery of EXISTS, IN, ANY or ALL, to which a repeated row means nothing.
+func (p *readPlanner) ignoresRepeats(b *block) bool {
+	for link, inner := range p.a.sublinks {
+		if inner == b {
+			return link.SubLinkType <= pg.SubLinkType_ANY_SUBLINK && !b.grouped() && !b.limited() &&
+				len(b.windows) == 0 && !p.a.callsVolatile(b)
+		}
+	}
+	return false
+}
+
+// comparesExactly reports whether DISTINCT over the columns that are used of item drops only identical rows.
+func (p *readPlanner) comparesExactly(item *fromItem, filters []*pg.Node) bool {
+	used := p.usedFields(item, filters)
+	return len(used) > 0 && !item.starred && !item.open && item.systemColumns == nil &&
+		all(used, func(f field) bool { return hasOneSpelling(f.definition) })
 }
 
 // replaceItem puts a part's rows in the place of a table or a view.
@@ -131,10 +161,7 @@ func (p *readPlanner) replaceItem(item *fromItem, rows *pg.SelectStmt) error {
 	}
 	// Only a function gives its rows a named type.
 	array, err := compose("pg_catalog.unnest($1::text[]::"+rowTypeSQL(item.relation)+"[])", inputNode(len(p.plan.Parts)-1, 0))
-	item.node.Node = &pg.Node_RangeFunction{RangeFunction: &pg.RangeFunction{
-		Functions: []*pg.Node{pg.MakeListNode([]*pg.Node{array, {}})},
-		Alias:     &pg.Alias{Aliasname: p.aliasFor(item), Colnames: nameNodes(item.fieldNames()...)},
-	}}
+	item.node.Node = functionNode(array, p.aliasFor(item), item.fieldNames()...).Node
 	return err
 }
 

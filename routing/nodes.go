@@ -84,3 +84,10 @@ func andNode(conditions ...*pg.Node) *pg.Node {
 	}
 	return pg.MakeBoolExprNode(pg.BoolExprType_AND_EXPR, parts, -1)
 }
+
+func functionNode(call *pg.Node, alias string, columns ...string) *pg.Node {
+	return &pg.Node{Node: &pg.Node_RangeFunction{RangeFunction: &pg.RangeFunction{
+		Functions: []*pg.Node{pg.MakeListNode([]*pg.Node{call, {}})},
+		Alias:     &pg.Alias{Aliasname: alias, Colnames: nameNodes(columns...)},
+	}}}
+}

@@ -43,7 +43,8 @@ type Plan struct {
 	// which the home node must first be given.
 	Measures bool
 
-	// Cursor is set for Declare, Fetch and CloseCursor, and Explain for that kind.
+	// Cursor is set for Declare, Fetch and CloseCursor, and for a Write WHERE
+	// CURRENT OF, whose OneNode holds only for the cursor's node. Explain is set for that kind.
 	Cursor  *Cursor
 	Explain *Explanation
 

@@ -25,6 +25,9 @@ func (s *Scope) planQuery(text *Text, stmt *pg.Node) (*Plan, error) {
 	if len(a.targets) > 0 {
 		plan.Kind = Write
 	}
+	if name := a.root.where.GetCurrentOfExpr().GetCursorName(); name != "" {
+		plan.Cursor = &Cursor{Name: name}
+	}
 	// System views show the state of the backend that reads them.
 	plan.Repeatable = plan.Effects&^harmlessEffects == 0 && !a.unknown && !slices.ContainsFunc(a.tables, isSystemTable)
 	return plan, nil
@@ -69,7 +72,7 @@ func (a *analysis) route() *route {
 	for _, table := range a.tables {
 		if !table.relation.Placement.Split() {
 			r.anyOf &= a.wholeOn(table)
-		} else if !table.unread {
+		} else if !table.unread && !a.atCursor(table) {
 			r.keys = append(r.keys, a.keyRoute(table, known))
 		}
 	}
@@ -79,6 +82,11 @@ func (a *analysis) route() *route {
 		}
 	}
 	return r
+}
+
+// atCursor reports whether table is the target of a write WHERE CURRENT OF.
+func (a *analysis) atCursor(table *fromItem) bool {
+	return table.block == a.root && table.node == nil && a.root.where.GetCurrentOfExpr() != nil
 }
 
 // wholeOn returns the nodes that can each read all of a table. Row locks are

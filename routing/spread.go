@@ -303,7 +303,7 @@ func (a *analysis) spreadWrite() (nodeRule, bool) {
 	t := a.targets[0]
 	ways := [][]*fromItem{{t.table}}
 	switch {
-	case !t.table.relation.Placement.Split():
+	case !t.table.relation.Placement.Split(), a.root.where.GetCurrentOfExpr() != nil:
 		return nil, false
 	case t.source != nil:
 		ways = a.drivers(t.source)

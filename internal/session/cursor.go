@@ -23,7 +23,8 @@ type cursors struct {
 type cursor struct {
 	node   catalog.NodeID
 	stream *cursorStream
-	hold   bool
+	// gathered is true if its rows came from several nodes.
+	hold, gathered bool
 	// depth is the number of savepoints that it was made under, or -1 once it has outlived its transaction.
 	depth int
 }
@@ -49,6 +50,7 @@ func (s *Session) runDeclare(x *execution) error {
 	case whole:
 		err = s.relayNow(x, c.node)
 	default:
+		c.gathered = true
 		err = s.declareAcross(c, declared, prefix, query)
 	}
 	if err != nil {
@@ -107,7 +109,7 @@ func (s *Session) declareAcross(c *cursor, declared *routing.Cursor, prefix stri
 		c.node = s.snapshot.Home
 		var replies replies
 		if replies, err = r.start(r.prefixed(prefix, r.plan.Final, r.final(), nil), false); err == nil {
-			err = replies.stop(false)
+			err = replies.stop()
 		}
 	}
 	if err != nil {
@@ -147,6 +149,16 @@ func (s *Session) findCursor(name string) (*cursor, error) {
 		}
 	}
 	return &cursor{node: s.snapshot.Home}, nil
+}
+
+// cursorNode returns the node for a write WHERE CURRENT OF, if its cursor is on one that can run it.
+func (s *Session) cursorNode(x *execution) (catalog.NodeID, bool) {
+	c := s.cursors.named[x.plan.Cursor.Name]
+	if c == nil {
+		return x.plan.OneNode(&x.args, s.tx.nodes)
+	}
+	node, whole := x.plan.OneNode(&x.args, c.node.Set())
+	return node, whole && node == c.node && !c.gathered
 }
 
 func (s *Session) runCloseCursor(x *execution) error {

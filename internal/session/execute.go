@@ -131,6 +131,9 @@ func (s *Session) execute(x *execution) error {
 
 // oneNode returns the node that can be sent the client's own text, if any.
 func (s *Session) oneNode(x *execution) (catalog.NodeID, bool) {
+	if x.plan.Kind == routing.Write && x.plan.Cursor != nil {
+		return s.cursorNode(x)
+	}
 	switch x.plan.Kind {
 	case routing.Read, routing.Write, routing.Local, routing.CopyIn, routing.CopyOut:
 		node, whole := x.plan.OneNode(&x.args, s.tx.nodes)

@@ -137,7 +137,7 @@ func (r *readRun) answer() error {
 	if err != nil {
 		return err
 	}
-	err = r.send(replies.sources(), func() error { return replies.stop(r.x.plan.Repeatable) })
+	err = r.send(replies.sources(), replies.stop)
 	recordPace(r.x.plan, time.Since(began), r.s.tx.relayed-before)
 	return err
 }

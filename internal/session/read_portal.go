@@ -38,7 +38,7 @@ func (r *readRun) openPortals(formats []int16) (nodePortals, error) {
 	for i, reply := range replies {
 		portals[i] = &nodePortal{b: reply.b, step: &step, batch: firstPortalRows}
 	}
-	return portals, replies.stop(false)
+	return portals, replies.stop()
 }
 
 // start fetches the first batches all at once, since nodes may sort before they give a row.

@@ -208,7 +208,7 @@ func (all replies) discard(step stepRequests) error {
 			reply.b.conn.Sync()
 		}
 	}
-	err := all.stop(true)
+	err := all.stop()
 	for _, reply := range all {
 		if step.portal != "" {
 			reply.b.conn.ClosePortal(step.portal)
@@ -221,13 +221,13 @@ func (all replies) discard(step stepRequests) error {
 const stopGrace = 20 * time.Millisecond
 
 // stop discards the rows that are still to come. A node that is slow about it
-// is cancelled if that is allowed and aborts no transaction.
-func (all replies) stop(mayCancel bool) error {
+// is cancelled unless that would abort a transaction.
+func (all replies) stop() error {
 	var deadline time.Time
 	for i := range all {
 		reply := &all[i]
 		for !reply.ended {
-			if mayCancel && !reply.b.begun && !reply.b.conn.Ready() {
+			if !reply.b.begun && !reply.b.conn.Ready() {
 				if deadline.IsZero() {
 					deadline = time.Now().Add(stopGrace)
 				}

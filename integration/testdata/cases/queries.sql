@@ -101,6 +101,20 @@ SELECT count(*) FROM accounts a JOIN information_schema.tables t ON t.table_name
 -- temporary-table
 CREATE TEMPORARY TABLE wanted AS SELECT generate_series(1, 9) AS id
 SELECT to_json(w), a.name FROM wanted w JOIN accounts a USING (id)
+-- temporary-view
+CREATE TEMPORARY VIEW cheap AS SELECT * FROM products WHERE price < 20
+SELECT count(*) FROM cheap
+SELECT * FROM cheap WHERE id = 3
+-- correlated-lookups
+SELECT p.id, (SELECT array_agg((placed, weight, status, note) ORDER BY placed) FROM orders o WHERE o.id = p.id AND account_id < 99) FROM products p
+SELECT c.ms, a.* FROM clicks c LEFT JOIN LATERAL (SELECT * FROM accounts WHERE id = c.account_id LIMIT 1) a ON true
+SELECT count(*) FROM pages WHERE NOT EXISTS (SELECT FROM clicks WHERE url = path AND ms > hits)
+-- where-current-of
+BEGIN
+DECLARE c CURSOR FOR SELECT id FROM orders WHERE account_id = 8 AND id = 2 FOR UPDATE
+FETCH c
+UPDATE orders SET note = 'here' WHERE CURRENT OF c RETURNING account_id, id
+ROLLBACK
 -- one-clock-in-a-transaction
 BEGIN
 CREATE TEMPORARY TABLE began ON COMMIT DROP AS SELECT now() AS t
