@@ -55,6 +55,7 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 		if plan.Repeatable {
 			plan.Lookup = s.lookupOf(text, stmt.GetSelectStmt())
 		}
+		plan.NoTables = len(reach.Reads)+len(reach.Writes) == 0 && !reach.Effects.Any(catalog.Opaque|catalog.Writes)
 		plan.ListsPrepared = plan.Kind == Read && s.readsPreparedView(stmt)
 	}
 	return plan, err
@@ -93,7 +94,7 @@ func (s *Scope) planUtility(text *Text, stmt *pg.Node) (*Plan, error) {
 	local := s.atHome(Local)
 	switch node := stmt.Node.(type) {
 	case *pg.Node_VariableShowStmt:
-		local.Effects, local.NoSnapshot = catalog.ReadsSettings, true
+		local.Effects, local.NoSnapshot, local.NoTables = catalog.ReadsSettings, true, true
 		return local, nil
 	case *pg.Node_NotifyStmt:
 		local.Effects, local.NoSnapshot = catalog.Notifies|catalog.Writes, true

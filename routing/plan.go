@@ -26,6 +26,8 @@ type Plan struct {
 	Lookup *Lookup
 	// ListsPrepared marks a Read of pg_prepared_statements, which only the session can fill.
 	ListsPrepared bool
+	// NoTables marks statements that touch no table, so that no isolation level concerns them.
+	NoTables bool
 	// NoSnapshot marks statements that leave a transaction's snapshot untaken, as LOCK does.
 	NoSnapshot bool
 	// QuickRuns is the sessions' tally of how the plan has fared, and all that changes in it.

@@ -145,7 +145,7 @@ func (s *Session) oneNode(x *execution) (catalog.NodeID, bool) {
 
 // prepareFor does what must come before a statement reaches any node.
 func (s *Session) prepareFor(x *execution) error {
-	s.tx.effects, s.tx.sequences = x.plan.Effects, &x.plan.Sequences
+	s.tx.effects, s.tx.sequences, s.tx.noTables = x.plan.Effects, &x.plan.Sequences, x.plan.NoTables && s.tx.depth == 0
 	if len(x.plan.Settings) > 0 {
 		s.noteCustom(s.settingNames(x))
 	}

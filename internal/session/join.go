@@ -17,11 +17,14 @@ func (s *Session) join(node catalog.NodeID, role txn.BranchRole) (*branch, error
 	if s.ctx.Err() != nil {
 		return nil, context.Cause(s.ctx)
 	}
-	b := s.tx.branch(node)
-	if b == nil {
+	if !s.tx.noTables && !s.tx.touched.Has(node) {
 		if err := s.checkNewNode(node); err != nil {
 			return nil, err
 		}
+		s.tx.touched |= node.Set()
+	}
+	b := s.tx.branch(node)
+	if b == nil {
 		var err error
 		if b, err = s.borrow(node); err != nil {
 			return nil, err
@@ -58,12 +61,12 @@ func (s *Session) joinAll(nodes catalog.NodeSet, role txn.BranchRole) ([]*branch
 // checkNewNode refuses a node on which the transaction's isolation could not hold.
 func (s *Session) checkNewNode(node catalog.NodeID) error {
 	switch {
-	case s.tx.nodes != 0 && s.isolation() == routing.Serializable:
+	case s.tx.touched != 0 && s.isolation() == routing.Serializable:
 		return pgerr.Refuse("a SERIALIZABLE transaction cannot use more than one node",
 			"Keep the transaction to keys on one node, or use REPEATABLE READ.")
 	case s.tx.missed.Has(node):
 		return pool.Unreachable(s.snapshot.Nodes[node].Name, errMissedSnapshot)
-	case s.tx.nodes != 0 && s.tx.confined:
+	case s.tx.touched != 0 && s.tx.confined:
 		return pgerr.Refuse(
 			fmt.Sprintf("this REPEATABLE READ transaction is confined to one node, and has no snapshot on %s", s.snapshot.Nodes[node].Name),
 			"Do not set pgshard.key in a REPEATABLE READ transaction that needs other nodes.")
@@ -220,5 +223,6 @@ func (s *Session) giveBack(b *branch) {
 func (s *Session) leave(b *branch) {
 	s.tx.branches = slices.DeleteFunc(s.tx.branches, func(other *branch) bool { return other == b })
 	s.tx.nodes &^= b.node.Set()
+	s.tx.touched &= s.tx.nodes
 	s.giveBack(b)
 }

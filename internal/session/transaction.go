@@ -50,6 +50,8 @@ type transaction struct {
 
 	branches []*branch
 	nodes    catalog.NodeSet
+	// touched are the nodes on which it has used a table.
+	touched catalog.NodeSet
 	// last is the branch that was joined last; spare is one to use again.
 	last, spare *branch
 	watch       *txn.Watch
@@ -76,6 +78,7 @@ type transaction struct {
 
 	// These describe the running statement.
 	effects   catalog.Effects
+	noTables  bool
 	sequences *routing.SequenceUse
 	// depth counts the inner statements that are running.
 	depth int

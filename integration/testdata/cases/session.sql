@@ -179,3 +179,10 @@ COMMIT PREPARED 'mine'
 COMMIT PREPARED 'mine'
 -- proxy-names-are-reserved refused
 COMMIT PREPARED 'pgshard:x'
+-- serializable-beside-statements-without-tables
+BEGIN ISOLATION LEVEL SERIALIZABLE
+SHOW transaction_isolation
+SELECT set_config('app.user', 'x', true)
+UPDATE eu_invoices SET amount = 1 WHERE account_id = 2
+SELECT 1
+COMMIT
