@@ -7,12 +7,15 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/caddy-pgshard/caddy-pgshard/integration/harness"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/localpg"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/localpg/pgtest"
 )
 
@@ -195,11 +198,8 @@ func TestMoveSurvivesKills(t *testing.T) {
 	work := startTellers(t, true, c.Proxy)
 	c.Config.Nodes, c.Config.Catalog = c.NodeLines(), movedLayout
 	c.Reload(t)
-	home := c.ConnectNode(t, 0)
 	for range 2 {
-		harness.Eventually(t, "a switch", func() bool {
-			return pgtest.Value[bool](t, home, "SELECT coalesce(pg_xact_status(xid) = 'in progress', tables = 'null') FROM pgshard.move")
-		})
+		awaitSwitch(t, c)
 		c.Restart(t)
 	}
 	awaitSettled(t, c.Proxy)
@@ -315,4 +315,62 @@ func TestManualRebalanceWaitsForApply(t *testing.T) {
 		t.Error("a proxy with an old layout did not warn")
 	}
 	c.CompareTables(t)
+}
+
+func TestProxyThatMissedTheSwitchGivesNoWrongAnswer(t *testing.T) {
+	c := harness.New(t, "")
+	c.Setup(t, "CREATE TABLE t (id int)", "INSERT INTO t SELECT generate_series(1, 100)")
+	frozen := c.StartProxy(t, c.Config)
+	idle, open := frozen.Connect(t), frozen.Connect(t)
+	pgtest.Exec(t, open, "BEGIN; SELECT 1")
+
+	frozen.Signal(syscall.SIGSTOP)
+	defer frozen.Signal(syscall.SIGCONT)
+	c.Config.Catalog = "table t hash id"
+	c.Reload(t)
+	awaitSettled(t, c.Proxy)
+	var answers []*pgconn.MultiResultReader
+	for _, conn := range []*pgx.Conn{idle, open} {
+		answers = append(answers, conn.PgConn().Exec(t.Context(), "SELECT count(*) FROM t"))
+	}
+	frozen.Signal(syscall.SIGCONT)
+
+	for _, answer := range answers {
+		if results, err := answer.ReadAll(); err != nil {
+			harness.WantError(t, err, "40001")
+		} else if count := string(results[0].Rows[0][0]); count != "100" {
+			t.Errorf("the stale proxy counted %s rows", count)
+		}
+	}
+	if count := pgtest.Value[int](t, idle, "SELECT count(*) FROM t"); count != 100 {
+		t.Errorf("after catching up it counted %d rows", count)
+	}
+}
+
+func TestMoveSurvivesLosingItsNodes(t *testing.T) {
+	c := harness.Prepare(t, pgtest.StartMany(t, 2, localpg.Options{}))
+	pgtest.Exec(t, c.ConnectNode(t, 0), movedSchema)
+	c.Proxy = c.StartProxy(t, harness.Config{})
+	c.Connect(t)
+	work := startTellers(t, true, c.Proxy)
+	c.Config.Catalog = movedLayout
+	c.Reload(t)
+	for _, node := range []int{1, 0} {
+		awaitSwitch(t, c)
+		c.Nodes[node].Kill()
+		if err := c.Nodes[node].Restart(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	awaitSettled(t, c.Proxy)
+	work.finish(c)
+	wantRowsOn(t, c, "accounts", true, true)
+}
+
+// awaitSwitch returns while rows are changing nodes, or once they all have.
+func awaitSwitch(t *testing.T, c *harness.Cluster) {
+	home := c.ConnectNode(t, 0)
+	harness.Eventually(t, "a switch", func() bool {
+		return pgtest.Value[bool](t, home, "SELECT coalesce(pg_xact_status(xid) = 'in progress', tables = 'null') FROM pgshard.move")
+	})
 }

@@ -69,10 +69,11 @@ type Cluster struct {
 	identity atomic.Pointer[identity]
 	nodes    nodeTable
 	// view is the newest that was loaded. It reaches clients through state.
-	view  atomic.Pointer[view]
-	state atomic.Pointer[State]
-	hold  hold
-	gate  gate
+	view   atomic.Pointer[view]
+	state  atomic.Pointer[State]
+	hold   hold
+	lapses lapses
+	gate   gate
 
 	// loading admits one refresh at a time, and guards loader.
 	loading chan struct{}

@@ -105,6 +105,7 @@ func (c *Cluster) adopt(ctx context.Context, v *view, log *changeLog) error {
 	if log.Held && c.loader.release == nil {
 		c.loader.release = c.hold.take()
 	}
+	c.noteLapse(c.view.Load(), v, log)
 	earlier := c.view.Swap(v)
 	if earlier != v {
 		c.gatePools()

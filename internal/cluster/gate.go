@@ -9,13 +9,9 @@ import (
 	"time"
 )
 
-const (
-	// earliest is an epoch that no snapshot is older than.
-	earliest = 1
-	// busyLock is the key of the advisory lock that a proxy shares while it has
-	// transactions that a switch found in its way, even if that switch has given up.
-	busyLock = "(hashtext('pgshard'), hashtext('switch'))"
-)
+// busyLock is the key of the advisory lock that a proxy shares while it has
+// transactions that a switch found in its way, even if that switch has given up.
+const busyLock = "(hashtext('pgshard'), hashtext('switch'))"
 
 // gate keeps this proxy's transactions and the switches of a move apart.
 //
@@ -69,13 +65,19 @@ func (p *Pass) Close() {
 
 // Ready is Cluster.Ready for a transaction that lasts until End.
 func (p *Pass) Ready(ctx context.Context) (*State, error) {
-	// The pass is marked before the state is read, so that no switch can miss it.
-	first := p.epoch.CompareAndSwap(0, earliest)
 	state, err := p.cluster.Ready(ctx)
-	if first && err == nil {
-		p.epoch.Store(state.Snapshot.Epoch)
+	if err != nil || p.epoch.Load() != 0 {
+		return state, err
 	}
-	return state, err
+	// A switch that looked before the pass was marked had published a newer state.
+	for {
+		p.epoch.Store(state.Snapshot.Epoch)
+		newest := p.cluster.State()
+		if newest == state {
+			return state, nil
+		}
+		state = newest
+	}
 }
 
 // Enter waits for any switch to end, and keeps off the next until End. A

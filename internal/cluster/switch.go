@@ -173,7 +173,7 @@ func (c *Cluster) shutOut(ctx context.Context, tx *move.Tx, v *view, moving []ui
 	if err := c.setMove(ctx, moving, xid); err != nil {
 		return err
 	}
-	_, err := home.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; SELECT pg_advisory_xact_lock%s; SET LOCAL lock_timeout = %d",
+	_, err := home.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; SELECT pg_advisory_xact_lock%s; SET LOCAL lock_timeout = %d; SELECT pgshard.log_switch(NULL)",
 		c.mover.pace.drain().Milliseconds(), busyLock, lockWait.Milliseconds()))
 	if isLockTimeout(err) {
 		c.mover.pace.setbacks++

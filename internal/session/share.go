@@ -45,7 +45,7 @@ func (s *Session) relayShared(x *execution, node catalog.NodeID) (answered bool,
 	if !busy && x.plan.Lookup == nil {
 		return false, nil
 	}
-	if err := s.cluster.Txn().Admit(s.ctx, node.Set()); err != nil {
+	if err := s.pass.Admit(s.ctx, s.snapshot, node); err != nil {
 		return false, err
 	}
 	job := &s.job

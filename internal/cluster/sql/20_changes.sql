@@ -119,7 +119,8 @@ BEGIN
     END IF;
 END $$;
 
--- What has been committed since the epoch in args.
+-- What has been committed since the epoch in args. If the log no longer says,
+-- that is everything, and a switch that no proxy knows.
 CREATE OR REPLACE FUNCTION pgshard.changes_since(args jsonb) RETURNS json
 LANGUAGE plpgsql
 AS $$
@@ -137,7 +138,7 @@ BEGIN
             WHEN since = e.epoch THEN NULL
             WHEN since > 0 AND EXISTS (SELECT FROM pgshard.change WHERE epoch = since + 1)
                 THEN (SELECT json_agg(c) FROM (SELECT DISTINCT kind, object::bigint FROM pgshard.change WHERE epoch > since) c)
-            ELSE '[{"kind": "everything"}]' END)
+            ELSE '[{"kind": "everything"}, {"kind": "switch", "object": 2147483647}]' END)
         FROM pgshard.epoch e);
 END $$;
 

@@ -70,3 +70,8 @@ AS $$
     WHERE relation IN (SELECT oid FROM tables) AND enabled IN ('A', 'R')
     LIMIT 1
 $$;
+
+-- Marks the calling transaction as the switch that is under way.
+CREATE OR REPLACE FUNCTION pgshard.log_switch(args jsonb) RETURNS json
+LANGUAGE sql
+AS $$ INSERT INTO pgshard.change (kind, object) SELECT 'switch', serial FROM pgshard.move RETURNING NULL::json $$;
