@@ -141,3 +141,23 @@ func TestMoveRunsNoCodeOfTheOwner(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+// BenchmarkFenceOnCopy copies rows straight into one node, with no fence and with a hash table's.
+func BenchmarkFenceOnCopy(b *testing.B) {
+	s := newSite(b)
+	s.client(s.start(s.config(1, hashed("fenced", "k"))), "app").ddl("CREATE TABLE plain (k int, n int, filler char(84)); CREATE TABLE fenced (LIKE plain)")
+	var rows strings.Builder
+	for k := range 100_000 {
+		fmt.Fprintf(&rows, "%d\t0\t\n", k)
+	}
+	for _, table := range []string{"plain", "fenced"} {
+		b.Run(table, func(b *testing.B) {
+			for b.Loop() {
+				_, err := s.direct[0].PgConn().CopyFrom(b.Context(), strings.NewReader(rows.String()), "TRUNCATE "+table+"; COPY "+table+" FROM STDIN")
+				if err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -42,10 +42,10 @@ func (c *Cluster) noteLapse(earlier, v *view, log *changeLog) {
 	}
 }
 
-// Admit returns once a statement that was planned by snapshot may run on node.
-func (p *Pass) Admit(ctx context.Context, snapshot *catalog.Snapshot, node catalog.NodeID) error {
+// Admit returns once a statement that was planned by snapshot may run on nodes.
+func (p *Pass) Admit(ctx context.Context, snapshot *catalog.Snapshot, nodes catalog.NodeSet) error {
 	c := p.cluster
-	if err := c.txn.Admit(ctx, node.Set()); err != nil {
+	if err := c.txn.Admit(ctx, nodes); err != nil {
 		return err
 	}
 	began := p.epoch.Load()

@@ -41,13 +41,13 @@ func TestMain(m *testing.M) {
 
 // site is a new database on each server, owned by role app.
 type site struct {
-	t        *testing.T
+	t        testing.TB
 	database string
 	// direct has a superuser's connection to each server.
 	direct []*pgx.Conn
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t testing.TB) *site {
 	s := &site{t: t, database: pgtest.Database(t, servers...)}
 	for _, server := range servers {
 		s.direct = append(s.direct, pgtest.Connect(t, server.URL(s.database)))
@@ -105,7 +105,7 @@ func public(name string) catalog.Name { return catalog.Name{Schema: "public", Na
 
 // client does what a session does with DDL, on connections of an ordinary role.
 type client struct {
-	t       *testing.T
+	t       testing.TB
 	cluster *Cluster
 	conns   []*pgx.Conn
 	// private is the snapshot of the open transaction, if there is one.

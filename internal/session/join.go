@@ -30,7 +30,7 @@ func (s *Session) join(node catalog.NodeID, role txn.BranchRole) (*branch, error
 			return nil, err
 		}
 		s.enlist(b)
-	} else if err := s.pass.Admit(s.ctx, s.snapshot, node); err != nil {
+	} else if err := s.pass.Admit(s.ctx, s.snapshot, node.Set()); err != nil {
 		return nil, err
 	}
 	if !b.begun && s.tx.phase != idle {
@@ -90,7 +90,7 @@ func (s *Session) wantOn(node catalog.NodeID) *pool.Want {
 
 // borrow returns a branch that is not yet part of the transaction.
 func (s *Session) borrow(node catalog.NodeID) (*branch, error) {
-	if err := s.pass.Admit(s.ctx, s.snapshot, node); err != nil {
+	if err := s.pass.Admit(s.ctx, s.snapshot, node.Set()); err != nil {
 		return nil, err
 	}
 	conn, err := s.connection(node)

@@ -27,7 +27,7 @@ func (r *readRun) answerShared() (answered bool, err error) {
 		return false, err
 	}
 	q.binding.ResultFormats = step.formats
-	if err := s.cluster.Txn().Admit(s.ctx, step.nodes); err != nil {
+	if err := s.pass.Admit(s.ctx, s.snapshot, step.nodes); err != nil {
 		return false, err
 	}
 	ticket, err := s.cluster.Txn().BeginRead(s.ctx, step.nodes, 0)

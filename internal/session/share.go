@@ -45,7 +45,7 @@ func (s *Session) relayShared(x *execution, node catalog.NodeID) (answered bool,
 	if !busy && x.plan.Lookup == nil {
 		return false, nil
 	}
-	if err := s.pass.Admit(s.ctx, s.snapshot, node); err != nil {
+	if err := s.pass.Admit(s.ctx, s.snapshot, node.Set()); err != nil {
 		return false, err
 	}
 	job := &s.job
