@@ -116,6 +116,20 @@ func TestHashAgreesWithPostgres(t *testing.T) {
 	}
 }
 
+// Postgres reads the parts of a moment by what surrounds them, so every combination is tried.
+func TestEveryShapeOfMoment(t *testing.T) {
+	for _, keyType := range []string{"date", "timestamptz"} {
+		j := newJudge(t, keyType, utc)
+		for _, clock := range []string{"", " ", "T", " 1:02", "T01:02", " 01:02:03", "t01:02:03.4", " 01:02:03.4 "} {
+			for _, zone := range []string{"", "Z", "utc", "+05", "-05", "-0530", "-05:30", "+05:30", "-05:30:15"} {
+				for _, era := range []string{"", "BC", " BC"} {
+					j.check(t, pghash.Value{Data: []byte("2000-12-17" + clock + zone + era)})
+				}
+			}
+		}
+	}
+}
+
 // inForm turns v's text into its form, or leaves it as text if it has none.
 func (j *judge) inForm(v pghash.Value) pghash.Value {
 	if v.Form == pghash.BinaryForm {

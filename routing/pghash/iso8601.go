@@ -26,8 +26,10 @@ func parseISO(text []byte) (iso isoMoment, ok bool) {
 	s.expect("-")
 	day := s.number(1, 2, 31)
 
-	separated := s.skip(" ") || s.skip("T")
-	if separated && s.atDigit() {
+	// After a T, Postgres reads even -13:59 as a time.
+	timed := s.skip("T")
+	separated := timed || s.skip(" ")
+	if timed || separated && s.atDigit() {
 		iso.clock = s.clock()
 		s.skip(" ")
 	}
