@@ -48,6 +48,8 @@ func TestStatus(t *testing.T) {
 	} {
 		pgtest.Exec(t, conn, sql)
 	}
+	c.Reload(t)
+	mustCaddy(t, c.Proxy, "wait")
 	wantMatches(t, mustCaddy(t, c.Proxy, "status"),
 		`1 client\n`, `n1 +[\d.:]+ +up, home`, `n2 +postgres +0 in use`,
 		`public.accounts: hash number, skew 1\.\d\d\n +n1 +█+░+ +\d+%`, `public.countries: replicated on n1 n2 n3, 2 rows`,

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -74,16 +75,26 @@ func remoteCommand(cmd *cobra.Command, run func(r *remote, args []string) error)
 	return cmd
 }
 
+// Just after a reload, Caddy's previous admin listener may still take a
+// connection, and then drop it unread. Its client reports that only as text.
+var droppedUnread = regexp.MustCompile(`^performing request: .*(connection reset|broken pipe|EOF|closed idle connection)`)
+
+const fetchAttempts = 3
+
 // fetch calls one of the admin API's routes.
 func fetch[Report any](r *remote, method, route string, body []byte) (answer reports[Report], err error) {
 	uri := adminPrefix + route + "?" + url.Values{"cluster": {r.cluster}}.Encode()
-	response, err := caddycmd.AdminAPIRequest(r.address, method, uri, http.Header{"Connection": {"close"}}, bytes.NewReader(body))
-	if err != nil {
-		return answer, plainError(err)
+	for attempt := 1; ; attempt++ {
+		response, err := caddycmd.AdminAPIRequest(r.address, method, uri, http.Header{"Connection": {"close"}}, bytes.NewReader(body))
+		if err == nil {
+			err = json.NewDecoder(response.Body).Decode(&answer)
+			_ = response.Body.Close()
+			return answer, err
+		}
+		if attempt == fetchAttempts || !droppedUnread.MatchString(err.Error()) {
+			return answer, plainError(err)
+		}
 	}
-	defer response.Body.Close()
-	err = json.NewDecoder(response.Body).Decode(&answer)
-	return answer, err
 }
 
 // plainError unwraps the API's own message from the JSON that Caddy's client quotes.

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -117,6 +118,10 @@ func (p *Proxy) Admin(t testing.TB, method, path, body string) (status int, resp
 	request.Header.Set("Cache-Control", "must-revalidate") // load even an unchanged config
 	request.Close = true                                   // a reload replaces the admin server
 	reply, err := http.DefaultClient.Do(request)
+	if errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.EOF) { // the previous server dropped it unread
+		request.Body = io.NopCloser(strings.NewReader(body))
+		reply, err = http.DefaultClient.Do(request)
+	}
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -73,6 +73,9 @@ func (a *agenda) goal(ctx context.Context, table *relationRow) (*record, error) 
 		delete(a.goals, table.OID)
 		return nil, err
 	}
+	if goal.Line == "" {
+		goal.Line = a.placer.staleLine(table)
+	}
 	a.goals[table.OID] = goal
 	return goal, nil
 }

@@ -69,6 +69,17 @@ func (p *placer) wish(table *relationRow) catalog.TableSpec {
 	return catalog.TableSpec{Policy: catalog.Global}
 }
 
+// staleLine returns the line that placed a table since renamed, for as long as
+// the line is declared and names no other. Status reports it.
+func (p *placer) staleLine(table *relationRow) string {
+	line := p.current(table).Line
+	name, _ := catalog.ParseName(line) // no line is no name
+	if _, declared := p.lines[name]; declared && p.home.named(name) == nil {
+		return line
+	}
+	return ""
+}
+
 // remembered returns the wish behind a record, less the nodes that are leaving.
 // A table whose line is gone keeps the nodes that it has.
 func (p *placer) remembered(table *relationRow, r *record) catalog.TableSpec {
