@@ -167,3 +167,45 @@ func wantUniqueStamps(t *testing.T, conn *pgx.Conn, want int) {
 		t.Errorf("%d different stamps, want %d", got, want)
 	}
 }
+
+func TestRoutedFunctionsAndCopyDrawFromBlocks(t *testing.T) {
+	c := harness.New(t, "table items hash id\nfunction add_item owner items")
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, `CREATE TABLE items (id int, stamp serial);
+		CREATE FUNCTION add_item(owner int) RETURNS int LANGUAGE sql AS $$ INSERT INTO items VALUES (owner) RETURNING stamp $$`)
+	for owner := range 12 {
+		stamp := pgtest.Value[int](t, conn, "SELECT add_item($1)", owner)
+		if last := pgtest.Value[int](t, conn, "SELECT lastval()"); last != stamp {
+			t.Errorf("lastval is %d after drawing %d", last, stamp)
+		}
+		pgtest.Exec(t, conn, "INSERT INTO items VALUES ($1)", owner)
+	}
+	wantUniqueStamps(t, conn, 24)
+
+	pgtest.Exec(t, conn, `TRUNCATE items RESTART IDENTITY;
+		CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN new.stamp := nextval('items_stamp_seq'); RETURN new; END $$;
+		CREATE TRIGGER stamp BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION stamp()`)
+	_, err := c.ConnectNode(t, 1).Exec(t.Context(), "SELECT nextval('items_stamp_seq')")
+	harness.WantError(t, err, "2200H")
+	if _, err := conn.PgConn().CopyFrom(t.Context(), strings.NewReader("1\n2\n3\n4\n5\n6\n7\n8\n9\n"), "COPY items (id) FROM STDIN"); err != nil {
+		t.Fatal(err)
+	}
+	wantUniqueStamps(t, conn, 9)
+}
+
+func TestAddedNodeCannotRepeatIDs(t *testing.T) {
+	c := harness.Prepare(t, nil)
+	c.Proxy = c.StartProxy(t, harness.Config{Nodes: c.NodeLines()[:2], Catalog: "table items hash stamp"})
+	const insert = "INSERT INTO items (n) SELECT generate_series(1, 50)"
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, "CREATE TABLE items (stamp serial, n int); "+insert)
+	c.Config.Nodes = c.NodeLines()
+	c.Reload(t)
+	if out, err := c.Caddy(t, "pgshard", "wait"); err != nil {
+		t.Fatal(out, err)
+	}
+	pgtest.Exec(t, conn, insert)
+	wantUniqueStamps(t, conn, 100)
+	_, err := c.ConnectNode(t, 2).Exec(t.Context(), "SELECT nextval('items_stamp_seq')")
+	harness.WantError(t, err, "2200H")
+}

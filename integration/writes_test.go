@@ -277,3 +277,32 @@ func connectNodes(t *testing.T, c *harness.Cluster) (nodes []*pgx.Conn) {
 	}
 	return nodes
 }
+
+func TestWritesThroughViewsAndPartitions(t *testing.T) {
+	c := harness.New(t, "table t hash id\ntable parted hash id\ntable other hash n")
+	c.Setup(t, "CREATE TYPE point2 AS (x int, y int)", "CREATE DOMAIN positive AS int NOT NULL DEFAULT 1 CHECK (VALUE > 0)",
+		`CREATE TABLE t (id int PRIMARY KEY, "Odd name" positive, p point2, bits bit(3), twice int GENERATED ALWAYS AS (id * 2) STORED, j json)`,
+		`CREATE VIEW small AS SELECT "Odd name" AS n, id AS key, id + 1 AS next FROM t WHERE id < 50 WITH CHECK OPTION`,
+		"CREATE VIEW smaller AS SELECT key, n FROM small WHERE key < 20",
+		"CREATE TABLE parted (id int, day int, n int, PRIMARY KEY (id, day)) PARTITION BY RANGE (day)",
+		"CREATE TABLE early PARTITION OF parted FOR VALUES FROM (0) TO (5)", "CREATE TABLE late PARTITION OF parted DEFAULT",
+		"CREATE TABLE other (n int)", "INSERT INTO other VALUES (1), (2), (3), (4)")
+	compareOnce(t, c.Session(t), "",
+		"INSERT INTO small VALUES (1, 1), (2, 2), (DEFAULT, 3), (4, 4) RETURNING *",
+		"INSERT INTO small VALUES (1, 5), (2, 6), (3, 70)",
+		"INSERT INTO smaller SELECT n + 10, n FROM other RETURNING *",
+		"UPDATE smaller SET n = (SELECT max(n) FROM other) + key RETURNING *",
+		`UPDATE t SET "Odd name" = (SELECT -max(n) FROM other)`,
+		"INSERT INTO t (id, p, bits, j) SELECT n + 20, ROW(n, NULL), '101', '{}' FROM other RETURNING *",
+		"INSERT INTO t (id, bits) SELECT n + 30, B'10' FROM other",
+		"INSERT INTO t (id, twice) VALUES (31, 1), (32, 1), (33, 1)",
+		"UPDATE t SET p = ROW(o.n, 1), j = to_json(o.n) FROM other o WHERE o.n + 20 = id RETURNING t.*",
+		"UPDATE t SET p.y = o.n FROM other o WHERE o.n + 1 = id RETURNING p",
+		"UPDATE t SET id = id + 100 WHERE id > 20 RETURNING *",
+		"DELETE FROM smaller WHERE key IN (SELECT n + 1 FROM other) RETURNING *",
+		"INSERT INTO parted SELECT i, i % 9, 0 FROM generate_series(1, 20) i",
+		"INSERT INTO early VALUES (31, 1), (32, 1), (33, 1), (34, 1)",
+		"UPDATE parted p SET day = day + 4 FROM other o WHERE o.n + 1 = p.id RETURNING p.*, p.tableoid::regclass::text",
+		"UPDATE parted SET id = id + 100, day = 8 - day WHERE id < 9 RETURNING *")
+	c.CompareTables(t)
+}

@@ -154,3 +154,64 @@ WITH gone AS (DELETE FROM devices RETURNING *) SELECT 1 / (count(*) - count(*)) 
 BEGIN READ ONLY
 INSERT INTO products VALUES (901, 'a'), (902, 'b'), (903, 'c'), (904, 'd')
 ROLLBACK
+-- job-queue
+WITH job AS (SELECT id FROM products WHERE category = 'tools' ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED) UPDATE products p SET category = 'taken' FROM job WHERE p.id = job.id RETURNING p.id
+UPDATE products SET category = 'taken' WHERE id = (SELECT id FROM products WHERE category = 'tools' ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id
+-- insert-forms-of-source
+INSERT INTO products (VALUES (501, 'a'), (502, 'b'), (503, 'c'))
+INSERT INTO products (id, name) (SELECT 504, 'a') UNION (SELECT 505, 'b')
+INSERT INTO products VALUES (506, 'a'), (507, 'b'), (508, 'c') ORDER BY 1 DESC LIMIT 2
+INSERT INTO products WITH RECURSIVE n (i) AS (SELECT 510 UNION ALL SELECT i + 1 FROM n WHERE i < 519) SELECT i, 'r' FROM n
+INSERT INTO clicks TABLE clicks LIMIT 0
+INSERT INTO products SELECT * FROM json_populate_recordset(NULL::products, $1) \bind [{"id":521,"name":"j"},{"id":522,"name":"k"}]
+INSERT INTO products SELECT (p).* FROM (SELECT ROW(id + 9100, name, category, price)::products AS p FROM products WHERE id < 5) x
+-- insert-on-constraint
+INSERT INTO products VALUES (1, 'c'), (2, 'c'), (531, 'c'), (532, 'c') ON CONFLICT ON CONSTRAINT products_pkey DO UPDATE SET (name, price) = (excluded.name, DEFAULT) RETURNING products
+-- update-whole-row-and-only
+UPDATE ONLY public.products SET category = left(products::text, 12) WHERE id IN (SELECT value FROM settings) OR public.products.id = 3 RETURNING products.id
+UPDATE products p SET category = (SELECT left(to_jsonb(p)::text, 20) FROM settings LIMIT 1) WHERE id < 5
+-- update-enum-and-array-from-elsewhere
+UPDATE orders o SET status = (SELECT max(status) FROM orders), placed = a.created FROM accounts a WHERE a.id = o.account_id + 1 AND a.id < 9
+UPDATE accounts SET tags = ARRAY(SELECT name FROM products WHERE id < 4 ORDER BY id), country = (SELECT min(country) FROM accounts) WHERE id < 5
+-- update-too-long-from-elsewhere
+UPDATE products SET name = (SELECT repeat(max(name), 9) FROM accounts) WHERE id < 9
+-- update-of-a-join
+UPDATE products p SET name = coalesce(d.label, 'none') FROM accounts a LEFT JOIN devices d ON d.account_id = a.id AND d.label = 'device 1' WHERE a.id = p.id AND p.id < 15 RETURNING p.id, d.*
+-- current-of refused
+BEGIN
+DECLARE c CURSOR FOR SELECT * FROM products FOR UPDATE
+FETCH 0 FROM c
+UPDATE products SET name = 'cursor' WHERE CURRENT OF c
+-- prepared-write
+PREPARE add (int, text) AS INSERT INTO products VALUES ($1, $2), ($1 + 1, $2), ($1 + 2, $2) RETURNING id
+EXECUTE add (541, 'p')
+EXECUTE add (544, 'q')
+-- rewritten-writes-in-a-transaction
+BEGIN
+INSERT INTO accounts (id) VALUES (3501), (3502), (3503)
+INSERT INTO products SELECT id, 'own' FROM accounts WHERE id BETWEEN 3501 AND 3503
+SAVEPOINT s
+UPDATE products SET id = 1 WHERE id = 3501
+ROLLBACK TO s
+UPDATE products p SET price = b.id FROM accounts b WHERE b.id = p.id + 1 AND p.id BETWEEN 3501 AND 3503
+COMMIT
+-- rewritten-writes-in-repeatable-read
+BEGIN ISOLATION LEVEL REPEATABLE READ
+UPDATE products p SET price = 2 FROM accounts b WHERE b.id = p.id + 1 AND p.id < 9
+UPDATE countries SET name = name || '.'
+DELETE FROM clicks WHERE ms = 11
+COMMIT
+-- backslashes
+SET standard_conforming_strings = off
+INSERT INTO pages VALUES ('a\\b', lower('C\\D'), 1), ('e\'f', 'g', 2), ('h', 'i\\', 3)
+UPDATE countries SET name = 'x\\y\'z' WHERE code = 'FR'
+-- writing-cte-for-a-get-or-create
+WITH made AS (INSERT INTO products VALUES (1, 'g'), (551, 'g'), (552, 'g') ON CONFLICT DO NOTHING RETURNING id) SELECT id FROM made UNION ALL SELECT id FROM products WHERE id IN (1, 551, 552)
+-- cte-before-a-merge-and-unused
+WITH unused AS (SELECT 1 / 0), d AS (DELETE FROM clicks WHERE ms = 22 RETURNING account_id) DELETE FROM devices WHERE account_id IN (TABLE d)
+-- cte-deletes-children-first
+WITH l AS (DELETE FROM order_lines WHERE account_id IN (15, 16, 17) RETURNING account_id) DELETE FROM orders WHERE account_id IN (TABLE l)
+-- explain-analyze-leaves-no-trace
+BEGIN
+UPDATE products SET price = price WHERE id IN (1, 2, 3) RETURNING tableoid::regclass::text
+ROLLBACK
