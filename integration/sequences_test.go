@@ -209,3 +209,11 @@ func TestAddedNodeCannotRepeatIDs(t *testing.T) {
 	_, err := c.ConnectNode(t, 2).Exec(t.Context(), "SELECT nextval('items_stamp_seq')")
 	harness.WantError(t, err, "2200H")
 }
+
+func TestDrawingInASchemaThatTheClientCannotUse(t *testing.T) {
+	c := harness.New(t, "")
+	role := c.Role(t, "audited")
+	c.Setup(t, "CREATE SCHEMA audit", "CREATE TABLE audit.log (id serial)",
+		"CREATE FUNCTION note() RETURNS int LANGUAGE sql SECURITY DEFINER AS $$ INSERT INTO audit.log DEFAULT VALUES RETURNING id $$")
+	compareOnce(t, c.SessionAs(t, role), "", "SELECT note()", "SELECT note()")
+}

@@ -99,6 +99,9 @@ func (t *Target) columnList(written []*pg.Node, width int) []*pg.Node {
 
 // withoutDefaults leaves out the columns for which a single row says DEFAULT.
 func (t *Target) withoutDefaults(written, row []*pg.Node) (columns, values []*pg.Node) {
+	if slices.ContainsFunc(row, isStar) {
+		return written, row
+	}
 	list := t.columnList(written, len(row))
 	for i, value := range row[:min(len(row), len(list))] {
 		if value.GetSetToDefault() == nil {

@@ -168,3 +168,39 @@ func (t *insertText) distinctCells(column int) (cells [][]byte) {
 	}
 	return cells
 }
+
+// planLongInsert plans an INSERT … VALUES that is too long to parse by its
+// abridged form. It returns nil for any other statement.
+func (s *Scope) planLongInsert(text *Text) (*Plan, error) {
+	if len(text.SQL) <= maxCachedSQL {
+		return nil, nil
+	}
+	insert := scanInsert(text)
+	if insert == nil {
+		return nil, nil
+	}
+	short := insert.abridged()
+	if len(short.SQL) > len(text.SQL)/2 {
+		return nil, nil
+	}
+	plan, err := s.planStandard(short)
+	if err != nil || plan.query == nil {
+		return plan, err
+	}
+	if plan.query.abridged = true; len(plan.route.keys) > 0 {
+		plan.route = nil
+	}
+	return plan, nil
+}
+
+// scanReturning cuts the rest of a statement at a RETURNING outside brackets.
+func scanReturning(l *lexer) (before, list extent) {
+	before = extent{int32(l.pos), int32(l.pos)}
+	for previous, tok := (token{}), l.next(); tok.kind != endToken; previous, tok = tok, l.next() {
+		if l.is(tok, "returning") && !l.is(previous, ".") && !l.is(previous, "as") {
+			return before, extent{int32(tok.end), int32(len(l.src))}
+		}
+		before.end = int32(skipBrackets(l, tok).end)
+	}
+	return before, extent{}
+}

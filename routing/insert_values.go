@@ -9,6 +9,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/pghash"
@@ -31,6 +32,9 @@ func (s *Scope) planValues(stmt *pg.InsertStmt, t *Target, width int, assignsKey
 	in, err := s.newInsert(t, stmt.Cols, width, stmt.Override)
 	if err != nil {
 		return nil, err
+	}
+	if len(in.given) != width {
+		return nil, pgerr.New(pgerr.SyntaxError, "INSERT does not have as many expressions as target columns", "Give one value for each column.")
 	}
 	in.addTail(stmt, assignsKey)
 	shape := &valuesShape{Insert: in, evaluated: make([]bool, width)}

@@ -206,6 +206,9 @@ func (a *analysis) chainShape() *writeShape {
 
 func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) {
 	s, written := q.scope, a.targets[0]
+	if len(find[*pg.CurrentOfExpr](stmt)) > 0 {
+		return nil, pgerr.Refuse("WHERE CURRENT OF cannot be used across nodes", "Fetch the row's primary key, and name it in WHERE.")
+	}
 	t, err := s.target(writtenRelation(stmt))
 	if err != nil {
 		return nil, err
@@ -220,7 +223,7 @@ func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) 
 		other := func(table *fromItem) bool { return table != written.table }
 		shape.scans = slices.ContainsFunc(a.tables, other) || len(rule[0].limits) == 0
 		shape.route.Reason = "each node writes its own share of " + t.Table.Name.Name
-	case values != nil && !s.returnsSets(stmt.GetInsertStmt().SelectStmt):
+	case values != nil && !s.expands(stmt.GetInsertStmt().SelectStmt.GetSelectStmt().GetValuesLists()):
 		shape.values, err = s.planValues(stmt.GetInsertStmt(), t, values.width, shape.assignsKey, q.abridged)
 	case stmt.GetInsertStmt() != nil:
 	case t.Table.Placement.Split() && (shape.assignsKey || stmt.GetMergeStmt() != nil):
@@ -246,11 +249,14 @@ func (a *analysis) rewriteRoute(t *Target, spreads bool) Route {
 	return Route{Scatter, nodes, "each row of " + name + " is written on its own node"}
 }
 
-// returnsSets reports whether a row of VALUES calls a function that may make it several.
-func (s *Scope) returnsSets(values *pg.Node) bool {
-	return len(values.GetSelectStmt().GetValuesLists()) == 1 && slices.ContainsFunc(find[*pg.FuncCall](values), func(call *pg.FuncCall) bool {
+// expands reports whether rows of VALUES may stand for more cells than they show,
+// through a star or a function that returns a set.
+func (s *Scope) expands(rows []*pg.Node) bool {
+	returnsSet := func(call *pg.FuncCall) bool {
 		return slices.ContainsFunc(s.functions(qualifiedName(call.Funcname)), func(f *catalog.Function) bool { return f.ReturnsSet })
-	})
+	}
+	return len(rows) == 1 && slices.ContainsFunc(find[*pg.FuncCall](rows[0]), returnsSet) ||
+		slices.ContainsFunc(rows, func(row *pg.Node) bool { return slices.ContainsFunc(row.GetList().Items, isStar) })
 }
 
 // planRewrite plans the writes that become a query and further statements.
@@ -300,40 +306,4 @@ func splitReturning(text *Text) Command {
 	l := text.lexer()
 	body, list := scanReturning(&l)
 	return Command{SQL: string(body.of(text.SQL)), Returning: string(list.of(text.SQL))}
-}
-
-// scanReturning cuts the rest of a statement at a RETURNING outside brackets.
-func scanReturning(l *lexer) (before, list extent) {
-	before = extent{int32(l.pos), int32(l.pos)}
-	for previous, tok := (token{}), l.next(); tok.kind != endToken; previous, tok = tok, l.next() {
-		if l.is(tok, "returning") && !l.is(previous, ".") && !l.is(previous, "as") {
-			return before, extent{int32(tok.end), int32(len(l.src))}
-		}
-		before.end = int32(skipBrackets(l, tok).end)
-	}
-	return before, extent{}
-}
-
-// planLongInsert plans an INSERT … VALUES that is too long to parse by its
-// abridged form. It returns nil for any other statement.
-func (s *Scope) planLongInsert(text *Text) (*Plan, error) {
-	if len(text.SQL) <= maxCachedSQL {
-		return nil, nil
-	}
-	insert := scanInsert(text)
-	if insert == nil {
-		return nil, nil
-	}
-	short := insert.abridged()
-	if len(short.SQL) > len(text.SQL)/2 {
-		return nil, nil
-	}
-	plan, err := s.planStandard(short)
-	if err != nil || plan.query == nil {
-		return plan, err
-	}
-	if plan.query.abridged = true; len(plan.route.keys) > 0 {
-		plan.route = nil
-	}
-	return plan, nil
 }

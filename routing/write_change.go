@@ -84,14 +84,15 @@ type changePlanner struct {
 	ctes []string
 }
 
-func (s *Scope) newChangePlanner(stmt *pg.Node, t *Target, events catalog.Events) (*changePlanner, error) {
-	if len(find[*pg.CurrentOfExpr](stmt)) > 0 {
-		return nil, pgerr.Refuse("WHERE CURRENT OF cannot be used on a table that is on several nodes",
-			"Fetch the row's primary key, and name it in WHERE.")
+func (s *Scope) newChangePlanner(stmt *pg.Node, t *Target, events catalog.Events) *changePlanner {
+	ctes, written := cteNames(*withOf(stmt)), writtenRelation(stmt)
+	if slices.Contains(ctes, written.Relname) {
+		// A WITH query hides a table from a query, though not from a write.
+		written.Schemaname = t.named.Name.Schema
 	}
 	s.addCode(t, events)
 	twins := s.primaryKey(t) == nil && (mentionsColumn(stmt, "ctid", "xmin") || s.callsVolatile(stmt))
-	return &changePlanner{scope: s, target: t, change: &Change{Target: t, SplitsTwins: twins}}, nil
+	return &changePlanner{scope: s, target: t, ctes: ctes, change: &Change{Target: t, SplitsTwins: twins}}
 }
 
 // callsVolatile looks at the calls in part, not at the triggers and defaults of what it writes.
@@ -107,11 +108,7 @@ func (s *Scope) planChange(stmt *pg.Node, t *Target, parts changeParts) (*Change
 	if parts.set == nil {
 		events = catalog.OnDelete
 	}
-	p, err := s.newChangePlanner(stmt, t, events)
-	if err != nil {
-		return nil, err
-	}
-	p.ctes = cteNames(parts.with)
+	p := s.newChangePlanner(stmt, t, events)
 	set := p.assignments(parts.set)
 	read := slices.Concat(parts.from, []*pg.Node{parts.where}, p.shippedValues(set))
 	for _, sublink := range find[*pg.SubLink](&pg.List{Items: parts.returning}) {

@@ -31,10 +31,7 @@ func (s *Scope) planMerge(stmt *pg.Node, t *Target) (*Change, error) {
 			unmatched = append(unmatched, clause)
 		}
 	}
-	p, err := s.newChangePlanner(stmt, t, events)
-	if err != nil {
-		return nil, err
-	}
+	p := s.newChangePlanner(stmt, t, events)
 	if err := p.checkMerge(merge); err != nil {
 		return nil, err
 	}
@@ -122,6 +119,10 @@ func (p *changePlanner) planUnmatched(list []*pg.MergeWhenClause) {
 	for i, clause := range list {
 		if clause.CommandType != pg.CmdType_CMD_INSERT {
 			continue
+		}
+		if slices.ContainsFunc(clause.Values, isStar) {
+			p.refuse("MERGE cannot insert the columns of a star across nodes", "Name the columns.")
+			return
 		}
 		action := &Action{selector: selector, number: i + 1}
 		columns, values := p.target.withoutDefaults(clause.TargetList, clause.Values)

@@ -25,6 +25,8 @@ type RowsColumn struct {
 	Type string
 	// Collation is quoted and qualified; it is empty for the type's own.
 	Collation string
+	// Record marks an anonymous row, which passes as mere text.
+	Record bool
 }
 
 // Evaluator runs SQL for a write, as the client and in its transaction.

@@ -72,6 +72,9 @@ func (s *Session) newCopyIn(x *execution) (*copyIn, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.useSequencesOn(branches, &x.plan.Sequences); err != nil {
+		return nil, err
+	}
 	// The statement lies in the buffer that the data is about to overwrite.
 	c := &copyIn{s: s, plan: plan, sql: slices.Clone(x.sql), table: string(s.encode([]byte(plan.Table.Name.Name)))}
 	if plan.Added > 0 {

@@ -60,6 +60,10 @@ func (s *Session) useSequences(b *branch, use *routing.SequenceUse) error {
 	if !use.Draws() && !reads {
 		return nil
 	}
+	// What is queued here must not follow a statement that fails.
+	if err := s.settle(); err != nil {
+		return err
+	}
 	s.claimSequences(b.conn)
 	if reads && b.begun && len(s.sequences.values) > 0 {
 		values, err := json.Marshal(s.sequences.values)
@@ -76,6 +80,15 @@ func (s *Session) useSequences(b *branch, use *routing.SequenceUse) error {
 	}
 	b.drawing = use
 	return s.cluster.LeaseSequences(s.ctx, s.snapshot, b.node, use.Names)
+}
+
+func (s *Session) useSequencesOn(branches []*branch, use *routing.SequenceUse) error {
+	for _, b := range branches {
+		if err := s.useSequences(b, use); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Session) claimSequences(conn *pool.Conn) {

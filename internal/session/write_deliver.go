@@ -46,16 +46,16 @@ func (r *writeRun) joinTarget(target *routing.Target, nodes catalog.NodeSet) ([]
 	if err := target.Admits(nodes); err != nil {
 		return nil, err
 	}
-	branches, err := r.s.joinAll(nodes, branchRole(r.x.plan.Effects))
+	effects := r.x.plan.Effects
+	if nodes != r.s.snapshot.Home.Set() {
+		// Only the query for its rows can have read a temporary table.
+		effects &^= catalog.UsesTemporary
+	}
+	branches, err := r.s.joinAll(nodes, branchRole(effects))
 	if err != nil {
 		return nil, err
 	}
-	for _, b := range branches {
-		if err := r.s.useSequences(b, &target.Sequences); err != nil {
-			return nil, err
-		}
-	}
-	return branches, nil
+	return branches, r.s.useSequencesOn(branches, &target.Sequences)
 }
 
 // runParts runs the parts at once, or one by one if they lock rows: two such

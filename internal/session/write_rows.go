@@ -68,6 +68,10 @@ func (r *writeRun) collect(command routing.Command, writes bool) (*routing.Rows,
 	if err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(columns, func(c routing.RowsColumn) bool { return c.Record }) {
+		return nil, pgerr.Refuse("a row of no named type cannot pass between the parts of a write across nodes",
+			"Return its columns, or cast it to a type.")
+	}
 	rows := &routing.Rows{Columns: columns}
 	_, err = r.runInner(command, r.toRows(&rows.Values, len(columns)))
 	return rows, err
@@ -111,7 +115,7 @@ func (s *Session) rowsColumn(field pgwire.Field) (routing.RowsColumn, error) {
 	column := routing.RowsColumn{Name: field.Name, OID: field.Type}
 	if field.Type == pgtype.RecordOID || field.Type == pgtype.RecordArrayOID || field.Type == voidOID {
 		// These have no input of their own; a column that stores one reads its text.
-		column.OID = pgtype.TextOID
+		column.OID, column.Record = pgtype.TextOID, field.Type != voidOID
 	}
 	if name, known := builtinTypes.Load(column.OID); known {
 		column.Type = name.(string)

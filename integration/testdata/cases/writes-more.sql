@@ -215,3 +215,18 @@ WITH l AS (DELETE FROM order_lines WHERE account_id IN (15, 16, 17) RETURNING ac
 BEGIN
 UPDATE products SET price = price WHERE id IN (1, 2, 3) RETURNING tableoid::regclass::text
 ROLLBACK
+-- temporary-tables
+CREATE TEMP TABLE staging (id serial, name text)
+INSERT INTO staging (name) SELECT name FROM accounts WHERE id < 9 ORDER BY id
+SELECT *, lastval() FROM staging
+INSERT INTO products SELECT id + 600, name FROM staging
+UPDATE products p SET category = s.name FROM staging s WHERE s.id = p.id
+UPDATE staging s SET name = a.country FROM accounts a WHERE a.id = s.id RETURNING s.*
+DELETE FROM staging WHERE id IN (SELECT account_id FROM devices) RETURNING id
+-- with-query-named-as-the-target
+WITH products AS (SELECT id FROM accounts ORDER BY id LIMIT 3) UPDATE products p SET name = 'shadowed' FROM products o WHERE o.id = p.id
+-- star-in-values
+INSERT INTO products (id, name, category, price) VALUES ((ROW(621, 'star', NULL, 1)::products).*)
+INSERT INTO products VALUES ((ROW(622, 'star', NULL, 1)::products).*), ((ROW(623, 'star', NULL, 1)::products).*)
+-- anonymous-row-between-parts refused
+WITH w AS (UPDATE products SET name = name RETURNING ROW(id, name) AS r) SELECT to_json(r) FROM w

@@ -10,22 +10,22 @@ CREATE OR REPLACE FUNCTION pgshard.last_values(names text[]) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    sequence regclass;
-    drawn    jsonb := '{}';
+    name  text;
+    drawn jsonb := '{}';
 BEGIN
-    FOR sequence IN
-        SELECT to_regclass(name) FROM unnest(names) AS name
-        UNION ALL SELECT oid FROM pg_class WHERE names IS NULL AND relkind = 'S' AND relpersistence <> 't'
+    FOR name IN
+        SELECT unnest(names)
+        UNION ALL SELECT oid::regclass::text FROM pg_class WHERE names IS NULL AND relkind = 'S' AND relpersistence <> 't'
     LOOP
         BEGIN
-            drawn := drawn || jsonb_build_object(coalesce(pgshard.sequence_key(sequence), ''), currval(sequence));
-        EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege THEN
+            drawn := drawn || jsonb_build_object(pgshard.sequence_key(name), currval(name));
+        EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege OR undefined_table OR invalid_schema_name THEN
         END;
     END LOOP;
     BEGIN
-        RETURN jsonb_strip_nulls(drawn || jsonb_build_object('last', lastval()));
+        RETURN drawn || jsonb_build_object('last', lastval());
     EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege THEN
-        RETURN jsonb_strip_nulls(drawn);
+        RETURN drawn;
     END;
 END $$;
 
