@@ -46,16 +46,16 @@ func (r *writeRun) joinTarget(target *routing.Target, nodes catalog.NodeSet) ([]
 	if err := target.Admits(nodes); err != nil {
 		return nil, err
 	}
-	effects := r.x.plan.Effects
-	if nodes != r.s.snapshot.Home.Set() {
-		// Only the query for its rows can have read a temporary table.
-		effects &^= catalog.UsesTemporary
+	effects, sequences := r.x.plan.Effects, &r.x.plan.Sequences
+	if target.Table.Placement.Nodes != r.s.snapshot.Home.Set() {
+		// Temporary tables were read, and defaults drawn, by statements of their own.
+		effects, sequences = effects&^catalog.UsesTemporary, &target.Sequences
 	}
 	branches, err := r.s.joinAll(nodes, branchRole(effects))
 	if err != nil {
 		return nil, err
 	}
-	return branches, r.s.useSequencesOn(branches, &target.Sequences)
+	return branches, r.s.useSequencesOn(branches, sequences)
 }
 
 // runParts runs the parts at once, or one by one if they lock rows: two such
