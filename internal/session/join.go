@@ -148,7 +148,7 @@ func (s *Session) enlist(b *branch) {
 // beginBlock queues the transaction so far, ahead of the branch's first statement.
 func (b *branch) beginBlock() {
 	b.begun = true
-	b.conn.Hidden(b.s.tx.beginSQL())
+	b.conn.Lead(b.s.tx.beginSQL())
 	for _, step := range b.s.tx.replay {
 		b.conn.Hidden(step)
 	}

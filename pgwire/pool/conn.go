@@ -36,6 +36,8 @@ type Conn struct {
 	// requests[answered:] await their ReadyForQuery.
 	requests []request
 	answered int
+	// next is what Lead has queued for the request to come.
+	next request
 	// open is true while the last request still lacks its Sync.
 	open     bool
 	status   pgwire.TxStatus
@@ -54,6 +56,8 @@ type request struct {
 	hidden bool
 	// parses counts the Parse messages that the node has yet to answer.
 	parses int
+	// leads counts the statements from Lead that the node has yet to answer.
+	leads int
 	// columns is the borrower's note on the rows of the reply.
 	columns pgwire.BinaryColumns
 }
@@ -89,20 +93,35 @@ func (c *Conn) Open() bool { return c.open }
 
 // Query queues a simple query.
 func (c *Conn) Query(sql []byte) {
-	c.requests = append(c.requests, request{})
+	c.push(false)
 	c.out = pgwire.AppendText(c.out, pgwire.MsgQuery, sql)
 }
 
 // Hidden queues a simple query whose reply Next skips. What follows it relies on
 // it, so its failure closes the connection.
 func (c *Conn) Hidden(sql string) {
-	c.requests = append(c.requests, request{hidden: true})
+	c.push(true)
 	c.out = pgwire.AppendText(c.out, pgwire.MsgQuery, sql)
+}
+
+// Lead queues a hidden statement as the start of the next request, which spares
+// the node a write and the proxy a wake-up. The node keeps it prepared.
+func (c *Conn) Lead(sql string) {
+	name, parsing := c.parse(Statement{ID: Identify(0, []byte(sql), nil), SQL: []byte(sql)})
+	if c.next.leads++; parsing {
+		c.next.parses++
+	}
+	c.out = pgwire.AppendExecute(pgwire.AppendBind(c.out, "", name, new(pgwire.Binding)), "", 0)
+}
+
+func (c *Conn) push(hidden bool) {
+	c.next.hidden = hidden
+	c.requests, c.next = append(c.requests, c.next), request{}
 }
 
 // Call queues a FunctionCall.
 func (c *Conn) Call(call pgwire.Frame) {
-	c.requests = append(c.requests, request{})
+	c.push(false)
 	c.out = append(c.out, call...)
 }
 
@@ -126,7 +145,7 @@ func (c *Conn) Execute(portal string, limit int) {
 
 // ClosePortal queues a hidden request that closes a portal.
 func (c *Conn) ClosePortal(name string) {
-	c.requests = append(c.requests, request{hidden: true})
+	c.push(true)
 	c.out = pgwire.AppendNamed(c.out, pgwire.MsgClose, pgwire.Portal, name)
 	c.out = pgwire.AppendFrame(c.out, pgwire.MsgSync, nil)
 }
@@ -156,7 +175,7 @@ func (c *Conn) Queued() int { return len(c.out) }
 func (c *Conn) extend() {
 	if !c.open {
 		c.open = true
-		c.requests = append(c.requests, request{})
+		c.push(false)
 		c.out = c.prepared.appendCloses(c.out)
 	}
 }
@@ -219,8 +238,10 @@ func (c *Conn) Next() (pgwire.Frame, error) {
 // account follows the connection's state through a frame.
 func (c *Conn) account(frame pgwire.Frame) (visible bool, err error) {
 	current := &c.requests[c.answered]
-	visible = !current.hidden
+	visible = !current.hidden && current.leads == 0
 	switch frame.Type() {
+	case pgwire.MsgCommandComplete:
+		current.leads = max(0, current.leads-1)
 	case pgwire.MsgParseComplete:
 		current.parses--
 		c.prepared.confirm()
@@ -232,7 +253,7 @@ func (c *Conn) account(frame pgwire.Frame) (visible bool, err error) {
 		return visible, err
 	case pgwire.MsgError:
 		failure := pgwire.DecodeError(frame)
-		if current.hidden || failure.SeverityUnlocalized != "ERROR" {
+		if !visible || failure.SeverityUnlocalized != "ERROR" {
 			return false, failure
 		}
 		c.prepared.review(failure)

@@ -46,6 +46,13 @@ type Statement struct {
 // it yet, Prepare adds a Parse to the open request and says so.
 func (c *Conn) Prepare(st Statement) (name string, parsing bool) {
 	c.extend()
+	if name, parsing = c.parse(st); parsing {
+		c.requests[len(c.requests)-1].parses++
+	}
+	return name, parsing
+}
+
+func (c *Conn) parse(st Statement) (name string, parsing bool) {
 	p := &c.prepared
 	if st.ID != (StatementID{}) {
 		if name, known := p.names.Get(st.ID); known {
@@ -56,7 +63,6 @@ func (c *Conn) Prepare(st Statement) (name string, parsing bool) {
 		p.names.Add(st.ID, name)
 	}
 	p.unconfirmed = append(p.unconfirmed, st.ID)
-	c.requests[len(c.requests)-1].parses++
 	c.out = pgwire.AppendParse(c.out, name, st.SQL, st.Types)
 	return name, true
 }

@@ -149,7 +149,7 @@ func (c *Conn) Renew(want *Want) error {
 // Release returns the connection. Unless it is idle, it is closed.
 func (c *Conn) Release() {
 	c.AwaitCancels()
-	if c.status != pgwire.TxIdle || len(c.requests) > 0 {
+	if c.status != pgwire.TxIdle || len(c.requests) > 0 || c.next.leads > 0 {
 		c.Close()
 	}
 	c.in.Rest()
