@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"maps"
+	"slices"
 
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
@@ -100,8 +101,8 @@ func (b *builder) translate(id catalog.NodeID) {
 		return
 	}
 	*node = b.earlier.snapshot.Nodes[id]
-	changed := append(atHome, there...)
-	if changed == nil {
+	changed := slices.Concat(atHome, there)
+	if len(changed) == 0 {
 		return
 	}
 	node.ToHome, node.FromHome = maps.Clone(node.ToHome), maps.Clone(node.FromHome)

@@ -151,15 +151,15 @@ func (b *builder) addRelations() {
 	}
 	for oid, row := range home.relations {
 		relation := b.earlier.lasting[row]
-		if relation == nil {
+		switch {
+		case relation == nil:
 			var source *catalog.RelationSource
 			relation, source = row.relation(home.relations)
-			b.sources.Relations[relation] = source
-			relation.Placement = b.global()
+			b.sources.Relations[relation], relation.Placement = source, b.global()
 			b.place(row, relation)
-		} else if row.placeable() {
+		case row.placeable():
 			relation = b.keep(row, relation)
-		} else {
+		default:
 			b.lasting[row] = relation
 		}
 		if row.placeable() && row.Detail.ForeignKeys != nil {
