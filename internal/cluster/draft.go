@@ -75,7 +75,18 @@ func (d *draft) checkRules() error {
 			return err
 		}
 	}
+	for oid, row := range d.after.home().relations {
+		if d.after.isRepeated(row) && !d.before.isRepeated(d.before.home().relations[oid]) {
+			return pgerr.Refuse(fmt.Sprintf("foreign table %s cannot be part of a table that is on several nodes", row.name()),
+				"Each node would show its rows. Keep its parent global.")
+		}
+	}
 	return nil
+}
+
+// isRepeated reports whether row is a foreign table that several nodes would each read for its parent.
+func (v *view) isRepeated(row *relationRow) bool {
+	return row != nil && row.kind() == catalog.ForeignTable && v.relations[v.home().root(row).OID].Placement.Nodes.Len() > 1
 }
 
 func (v *view) checkTable(table *relationRow) error {

@@ -52,9 +52,11 @@ func TestRulesRefuseWhatNodesCannotEnforce(t *testing.T) {
 	app := s.client(c, "app")
 	app.ddl(`CREATE TABLE a (k int PRIMARY KEY, n int, UNIQUE (k, n)); CREATE TABLE plain (k int PRIMARY KEY);
 		CREATE TABLE copied (k int PRIMARY KEY); CREATE TABLE rows (k int NOT NULL, n int)`)
+	for _, conn := range s.direct[:2] {
+		pgtest.Exec(t, conn, "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER far FOREIGN DATA WRAPPER w; GRANT USAGE ON FOREIGN SERVER far TO app")
+	}
 	for key := range 20 {
-		_, _ = app.takers(fmt.Sprintf("INSERT INTO a VALUES (%d); INSERT INTO rows VALUES (%[1]d)", key))
-		_, _ = app.takers(fmt.Sprintf("INSERT INTO a VALUES (%d + 100)", key))
+		_, _ = app.takers(fmt.Sprintf("INSERT INTO a VALUES (%d)", key))
 		_, _ = app.takers(fmt.Sprintf("INSERT INTO rows VALUES (%d)", key))
 	}
 	for sql, says := range map[string]string{
@@ -66,6 +68,7 @@ func TestRulesRefuseWhatNodesCannotEnforce(t *testing.T) {
 		"CREATE TABLE b (k int REFERENCES plain)":                             "Replicate public.plain",
 		"CREATE TABLE few (k int REFERENCES a)":                               "not colocated",
 		"CREATE TABLE b (k int, n int REFERENCES a)":                          "does not match",
+		"CREATE FOREIGN TABLE f () INHERITS (a) SERVER far":                   "Each node would show",
 		"ALTER TABLE a DROP k":                                                "cannot be dropped",
 		"ALTER TABLE a ALTER k TYPE int USING k + 1000":                       "wrong node",
 		"ALTER TABLE a ALTER k TYPE text":                                     "wrong node",

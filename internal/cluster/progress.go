@@ -9,9 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/caddy-pgshard/caddy-pgshard/internal/move"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
@@ -113,37 +110,10 @@ func (c *Cluster) Plan(ctx context.Context, config Config) (moves []Move, err er
 	if _, err := c.Ready(ctx); err != nil {
 		return nil, err
 	}
-	s := takeSurvey(ctx, &config)
-	if err := c.checkNodes(ctx, s); err != nil {
+	if err := c.checkNodes(ctx, &config); err != nil {
 		return nil, err
 	}
 	return c.foresee(ctx, &config)
-}
-
-// checkNodes refuses a change of home, and new nodes that hold other data.
-func (c *Cluster) checkNodes(ctx context.Context, s *survey) error {
-	id := c.identity.Load()
-	if err := s.faults(id); err != nil {
-		return err
-	}
-	if s.declaredHome() != id.Home {
-		return &unfitError{fmt.Sprintf("the home node is %s and cannot be changed", id.Home), "add the line `home " + id.Home + "`"}
-	}
-	for _, node := range s.nodes {
-		if node.facts == nil || c.nodes.roster().isMember(node.name) {
-			continue
-		}
-		err := node.visit(ctx, func(joiner *pgx.Conn) error {
-			return c.Service(c.view.Load().snapshot.Home).AcquireFunc(ctx, func(home *pgxpool.Conn) error {
-				_, err := checkJoiner(ctx, home.Conn(), joiner)
-				return err
-			})
-		})
-		if err != nil && !unreachable(err) {
-			return err
-		}
-	}
-	return nil
 }
 
 // foresee vets the moves that config would cause.
@@ -206,19 +176,35 @@ func (c *Cluster) StartMoves(ctx context.Context) error {
 // AwaitMoves returns once the rows have moved that a committed transaction
 // asked to move. private is its last snapshot; its Pass must have ended.
 func (c *Cluster) AwaitMoves(ctx context.Context, private *catalog.Snapshot) error {
-	const stillPending = "The move goes on by itself once that is put right."
-	pending := func(oid uint32) bool {
-		r := c.view.Load().home().records[oid]
-		return r != nil && r.Goal != nil
+	asked := private.Origin.(*view).private
+	if asked == nil || asked.goals == nil {
+		return nil
 	}
-	for asked := private.Origin.(*view).private; asked != nil && slices.ContainsFunc(asked.goals, pending); {
-		_ = c.moving.await(ctx) // stuck tells a passing failure from a lasting one
-		if err := c.moving.stuck(); err != nil && slices.ContainsFunc(asked.goals, pending) {
-			return pgerr.New(pgerr.NotReady, "the new placement is committed, but the rows cannot be moved: "+explain(err), stillPending)
+	c.moving.wake()
+	var last []*record
+	for advanced := time.Now(); sleep(ctx, 20*time.Millisecond); {
+		pending := c.view.Load().home().pending(asked.goals)
+		if pending == nil {
+			return nil
 		}
-		if !sleep(ctx, 20*time.Millisecond) {
-			return context.Cause(ctx)
+		if !slices.EqualFunc(pending, last, (*record).equal) {
+			last, advanced = pending, time.Now()
+		}
+		// The loop also reports what is wrong with other tables.
+		if err := c.moving.stuck(); err != nil && time.Since(advanced) > applyWait {
+			return pgerr.New(pgerr.NotReady, "the new placement is committed, but the rows cannot be moved: "+explain(err),
+				"The move goes on by itself once that is put right.")
 		}
 	}
-	return nil
+	return context.Cause(ctx)
+}
+
+// pending returns the records of those tables that have not reached their goals.
+func (m *mirror) pending(tables []uint32) (records []*record) {
+	for _, oid := range tables {
+		if r := m.records[oid]; r != nil && r.Goal != nil {
+			records = append(records, r)
+		}
+	}
+	return records
 }

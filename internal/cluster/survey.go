@@ -119,18 +119,52 @@ func (f *facts) fit(name string, id *identity, home *facts, alone bool) error {
 // Check returns the reason why config cannot be applied, if there is one. It
 // changes nothing, and passes over nodes that are down.
 func (c *Cluster) Check(ctx context.Context, config Config) error {
-	s := takeSurvey(ctx, &config)
-	if c.State() == nil {
-		return s.faults(s.identity())
-	}
-	if err := c.checkNodes(ctx, s); err != nil || declarationOf(&config).Digest == declarationOf(c.config.Load()).Digest {
+	if err := c.checkNodes(ctx, &config); err != nil || c.State() == nil {
 		return err
+	}
+	if declarationOf(&config).Digest == declarationOf(c.config.Load()).Digest {
+		return nil
 	}
 	// What cannot be vetted now is vetted again before it moves.
 	if _, err := c.foresee(ctx, &config); !unreachable(err) {
 		return nonLockError(err)
 	}
 	return nil
+}
+
+// checkNodes refuses unfit nodes, a change of home, and new nodes that hold other data.
+func (c *Cluster) checkNodes(ctx context.Context, config *Config) error {
+	s := takeSurvey(ctx, config)
+	id, running := cmp.Or(c.identity.Load(), s.identity()), c.State() != nil
+	if err := s.faults(id); err != nil {
+		return err
+	}
+	if running && s.declaredHome() != id.Home {
+		return &unfitError{fmt.Sprintf("the home node is %s and cannot be changed", id.Home), "add the line `home " + id.Home + "`"}
+	}
+	home, _ := s.home(id) // faults has reported its error
+	for _, node := range s.nodes {
+		m := c.nodes.roster().member(node.name)
+		switch {
+		case node.facts == nil || home.facts == nil || node.name == home.name:
+		case m.Installed && node.facts.identity == nil:
+			return node.blame(errBlank)
+		case node.facts.identity == nil || running && m.Name == "" && !c.nodes.roster().declares(node.name):
+			if err := checkJoinerAt(ctx, home.endpoint, node.endpoint); !unreachable(err) && err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkJoinerAt(ctx context.Context, home, joiner endpoint) error {
+	return home.visit(ctx, func(from *pgx.Conn) error {
+		return joiner.visit(ctx, func(to *pgx.Conn) error {
+			_, err := checkJoiner(ctx, from, to)
+			return err
+		})
+	})
 }
 
 // found finds the home node and makes sure that it has a catalog.

@@ -19,7 +19,7 @@ const (
 	// lockWait bounds its wait for locks that were not taken through a proxy's gate.
 	lockWait = 50 * time.Millisecond
 	// copyTarget is how long one batch of partitions should take to copy.
-	copyTarget = 20 * time.Millisecond
+	copyTarget = 30 * time.Millisecond
 	// noTable is listed as moving by a switch that moves no rows.
 	noTable = 0
 	// longestRest is the most that the mover pauses between two switches.
@@ -114,7 +114,7 @@ func (c *Cluster) behindGate(ctx context.Context, v *view, moving []uint32, node
 	held := time.Since(began)
 	c.mover.pace.switched(held)
 	c.log.Debug("switched", zap.Duration("held", held), zap.Duration("copying", c.mover.pace.copying))
-	sleep(ctx, min(held/2, longestRest)) // for the statements that were held
+	sleep(ctx, min(held/4, longestRest)) // for the statements that were held
 	return err
 }
 
