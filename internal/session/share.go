@@ -10,17 +10,28 @@ import (
 )
 
 // A plan shares connections once it has been quick and small this many times in
-// a row. One that shared and then was not must make up for it first.
-const quickRunsToShare, quickRunsAfterLapse = 3, 64
+// a row, or at once if it is a lookup. One that shared and then was large, or
+// slower than a busy machine explains, must make up for it first.
+const (
+	quickRunsToShare, quickRunsAfterLapse = 3, 64
+	lapseTime                             = 4 * pool.StallTime
+)
+
+func trusted(plan *routing.Plan) bool {
+	runs := plan.QuickRuns.Load()
+	return runs >= quickRunsToShare || runs >= 0 && plan.Lookup != nil
+}
 
 func recordPace(plan *routing.Plan, took time.Duration, bytes int) {
-	quick, runs := took < pool.StallTime && bytes < pool.MaxSharedReply/2, plan.QuickRuns.Load()
+	small, runs := bytes < pool.MaxSharedReply/2, plan.QuickRuns.Load()
 	switch {
-	case quick && runs < quickRunsToShare:
-		plan.QuickRuns.Add(1)
-	case !quick && runs >= quickRunsToShare:
+	case small && took < pool.StallTime:
+		if runs < quickRunsToShare {
+			plan.QuickRuns.Add(1)
+		}
+	case trusted(plan) && (!small || took > lapseTime):
 		plan.QuickRuns.Store(quickRunsToShare - quickRunsAfterLapse)
-	case !quick && runs > 0:
+	case runs > 0:
 		plan.QuickRuns.Store(0)
 	}
 }
@@ -28,7 +39,7 @@ func recordPace(plan *routing.Plan, took time.Duration, bytes int) {
 // mayShare reports whether nobody could tell if the statement ran on a shared
 // connection, or twice.
 func (s *Session) mayShare(x *execution) bool {
-	return x.plan.Repeatable && x.plan.Effects&^catalog.Clock == 0 && x.plan.QuickRuns.Load() >= quickRunsToShare &&
+	return x.plan.Repeatable && x.plan.Effects&^catalog.Clock == 0 && trusted(x.plan) &&
 		s.tx.phase == idle && s.tx.nodes == 0 && len(s.kept) == 0 && x.limit == 0 && s.meaning != 0 &&
 		s.settings.isolation != routing.Serializable && s.pools.Config().Mode == pool.Transaction &&
 		x.size() <= pool.MaxSharedRequest

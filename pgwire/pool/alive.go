@@ -3,22 +3,20 @@ package pool
 import (
 	"crypto/tls"
 	"errors"
-	"net"
 	"os"
 	"syscall"
 )
 
 // alive reports whether an idle connection is still open. A node says nothing
 // on one unless it is closing it.
-func (c *Conn) alive() bool {
+func (c *Conn) alive() bool { return len(c.in.Buffered()) == 0 && c.silent() }
+
+// silent reports whether the socket is open and has nothing to read.
+func (c *Conn) silent() bool {
 	socket := c.link.Conn
 	if secure, ok := socket.(*tls.Conn); ok {
 		socket = secure.NetConn()
 	}
-	return len(c.in.Buffered()) == 0 && silent(socket)
-}
-
-func silent(socket net.Conn) bool {
 	raw, err := socket.(syscall.Conn).SyscallConn()
 	if err != nil {
 		return false

@@ -48,6 +48,7 @@ type queue struct {
 	// holders wait with another connection in hand, and go before newcomers.
 	holders, newcomers list.List
 	lanes              map[Settings]*lane
+	pace               pace
 
 	waits  int64
 	waited time.Duration
@@ -81,7 +82,7 @@ func (p *nodePool) name() string {
 func (p *nodePool) queueOf(role *Role) *queue {
 	q := p.queues[role]
 	if q == nil {
-		q = &queue{node: p, role: role, lanes: map[Settings]*lane{}}
+		q = &queue{node: p, role: role, lanes: map[Settings]*lane{}, pace: pace{drivers: 1, batch: maxBatch}}
 		if p.queues == nil {
 			p.queues, p.conns = map[*Role]*queue{}, map[*Conn]struct{}{}
 		}

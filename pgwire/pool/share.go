@@ -23,10 +23,10 @@ const (
 	maxBatchBytes = 64 << 10
 	// graceTime is what an abandoned batch gets to end before it is cancelled.
 	graceTime = 20 * time.Millisecond
-	// A lane takes one more connection when a batch lasts longer than busyBatch,
-	// and one fewer when it is shorter than easyBatch.
-	busyBatch = 2 * time.Millisecond
-	easyBatch = 500 * time.Microsecond
+	// When a batch lasts longer than busyBatch, the next are smaller and on more
+	// connections. When it is shorter than easyBatch, they are larger and on fewer.
+	busyBatch = 3 * time.Millisecond
+	easyBatch = 1500 * time.Microsecond
 )
 
 // Job is a statement that may run on a connection shared with other clients. It
@@ -59,8 +59,19 @@ type lane struct {
 	want  Want
 
 	// These are guarded by the node's lock.
-	jobs            []*Job
-	drivers, wanted int
+	jobs    []*Job
+	drivers int
+}
+
+// pace is how a role's lanes on a node are sized. It outlasts them.
+type pace struct{ drivers, batch int }
+
+func (p *pace) follow(took time.Duration, maxDrivers int) {
+	if took > busyBatch {
+		p.drivers, p.batch = min(p.drivers+1, maxDrivers), max(p.batch*3/4, 1)
+	} else if took < easyBatch {
+		p.drivers, p.batch = max(p.drivers-1, 1), min(p.batch+1, maxBatch)
+	}
 }
 
 // Busy reports whether the role has work on the node. If not, there is nobody to
@@ -82,11 +93,11 @@ func (s *Set) Submit(want *Want, job *Job) {
 	q := p.queueOf(want.Role)
 	l := q.lanes[want.Settings]
 	if l == nil {
-		l = &lane{queue: q, wanted: 1, want: Want{Node: want.Node, Role: want.Role, Settings: want.Settings, Custom: want.Custom}}
+		l = &lane{queue: q, want: Want{Node: want.Node, Role: want.Role, Settings: want.Settings, Custom: want.Custom}}
 		q.lanes[want.Settings] = l
 	}
 	job.lane, l.jobs = l, append(l.jobs, job)
-	if l.drivers < l.wanted {
+	if l.drivers < q.pace.drivers {
 		l.drivers++
 		go l.drive()
 	}
@@ -158,12 +169,8 @@ func (l *lane) carryOn(took time.Duration) bool {
 	p := l.queue.node
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if took > busyBatch {
-		l.wanted = min(l.wanted+1, p.set.Config().Size)
-	} else if took < easyBatch {
-		l.wanted = max(l.wanted-1, 1)
-	}
-	if len(l.jobs) > 0 && l.drivers <= l.wanted {
+	l.queue.pace.follow(took, p.set.Config().Size)
+	if len(l.jobs) > 0 && l.drivers <= l.queue.pace.drivers {
 		return true
 	}
 	if l.drivers--; l.drivers == 0 {
@@ -175,7 +182,7 @@ func (l *lane) carryOn(took time.Duration) bool {
 func (l *lane) take(batch []*Job) []*Job {
 	l.queue.node.mu.Lock()
 	defer l.queue.node.mu.Unlock()
-	for size := 0; len(batch) < min(maxBatch, len(l.jobs)) && size < maxBatchBytes; {
+	for size := 0; len(batch) < min(l.queue.pace.batch, len(l.jobs)) && size < maxBatchBytes; {
 		job := l.jobs[len(batch)]
 		batch, size = append(batch, job), size+job.Size()
 	}
@@ -232,7 +239,11 @@ func collect(conn *Conn, job *Job) bool {
 	job.Reply = job.Reply[:0]
 	for {
 		frame, err := conn.Next()
-		if err != nil {
+		if isTimeout(err) && !conn.silent() {
+			// It was this process that was held up, not the node.
+			conn.SetDeadline(time.Now().Add(easyBatch))
+			continue
+		} else if err != nil {
 			return false
 		}
 		switch frame.Type() {
