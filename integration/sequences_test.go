@@ -82,6 +82,9 @@ func TestGeneratedIDs(t *testing.T) {
 		pgtest.Exec(t, conn, "CREATE TABLE tokens (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), n int)")
 		pgtest.Exec(t, conn, "INSERT INTO tokens (n) SELECT generate_series(1, 50)")
 		pgtest.Exec(t, conn, "INSERT INTO tokens VALUES (gen_random_uuid(), 0), (DEFAULT, 0)")
+		if pgtest.Value[bool](t, conn, "SELECT to_regprocedure('uuidv7()') IS NOT NULL") {
+			pgtest.Exec(t, conn, "ALTER TABLE tokens ALTER id SET DEFAULT uuidv7()")
+		}
 		id := pgtest.Value[string](t, conn, "INSERT INTO tokens (n) VALUES (99) RETURNING id::text")
 		if n := pgtest.Value[int](t, conn, "SELECT n FROM tokens WHERE id = $1", id); n != 99 {
 			t.Errorf("found the row with n = %d", n)

@@ -306,3 +306,31 @@ func TestWritesThroughViewsAndPartitions(t *testing.T) {
 		"UPDATE parted SET id = id + 100, day = 8 - day WHERE id < 9 RETURNING *")
 	c.CompareTables(t)
 }
+
+func TestRoutesOfWrites(t *testing.T) {
+	c := harness.New(t, `table a hash id {
+			pin 1 n2
+			pin 2 n3
+		}
+		table r replicated {
+			to n2 n3
+		}`)
+	conn := c.Connect(t)
+	pgtest.Exec(t, conn, "CREATE TABLE a (id serial PRIMARY KEY, n int); CREATE TABLE r (n int); CREATE TABLE g (n int)")
+	for sql, want := range map[string]string{
+		"INSERT INTO a VALUES (1), (2)":                                     "scatter n2,n3",
+		"INSERT INTO a (n) VALUES (1)":                                      "single n1,n2,n3",
+		"UPDATE a SET n = 0 WHERE id IN (1, 2)":                             "scatter n2,n3",
+		"UPDATE a SET n = nextval('a_id_seq') WHERE id = 1":                 "single n2",
+		"UPDATE a SET n = (SELECT max(n) FROM g) WHERE id = 1":              "gather n1,n2",
+		"UPDATE a SET id = 2 WHERE id = 1":                                  "gather n1,n2,n3",
+		"DELETE FROM r":                                                     "scatter n2,n3",
+		"WITH gone AS (DELETE FROM a RETURNING n) INSERT INTO g TABLE gone": "gather n1,n2,n3",
+	} {
+		var strategy, nodes, reason string
+		err := conn.QueryRow(t.Context(), "EXPLAIN (ROUTE) "+sql).Scan(&strategy, &nodes, &reason)
+		if got := strategy + " " + strings.ReplaceAll(nodes, " ", ""); err != nil || got != want || reason == "" {
+			t.Errorf("%s: got %s (%s), %v; want %s", sql, got, reason, err, want)
+		}
+	}
+}

@@ -29,7 +29,7 @@ type insertText struct {
 // scanInsert returns nil unless text inserts a plain, even list of VALUES.
 func scanInsert(text *Text) *insertText {
 	t, l := &insertText{text: text}, text.lexer()
-	if !t.scanHead(&l) || !l.take("default", "values") && !(l.take("values") && t.scanRows(&l)) {
+	if plain := t.scanHead(&l) && (l.take("default", "values") || l.take("values") && t.scanRows(&l)); !plain {
 		return nil
 	}
 	if next := l.peek(); next.kind != endToken && !l.is(next, "on") && !l.is(next, "returning") {

@@ -25,9 +25,11 @@ type WritePlan struct {
 	Change *Change
 	Chain  *Chain
 
-	// Again comes with an Each that could notice if its nodes' snapshots differ. It
-	// returns a plan that reads in one snapshot, or nil if there is none as good.
+	// Again comes with Each. It returns a plan that reads all nodes in one
+	// snapshot, or nil if there is none that does the same.
 	Again func() *WritePlan
+
+	sources catalog.NodeSet
 }
 
 // Delivery is one write, divided among its nodes.
@@ -63,8 +65,8 @@ type writeShape struct {
 	// rule finds the nodes of the rows that the statement changes, if its keys say.
 	rule       nodeRule
 	assignsKey bool
-	// scans is false for an UPDATE or DELETE that reads only the rows whose keys it names.
-	scans bool
+	// sources are the nodes of the tables whose rows it fetches.
+	sources catalog.NodeSet
 	// each and values are set for the two kinds that need no parse for each execution.
 	each   *Delivery
 	values *valuesShape
@@ -77,7 +79,7 @@ func (p *Plan) Write(args *Args, clock func(catalog.NodeID) (Clock, error)) (*Wr
 	if err != nil {
 		return nil, err
 	}
-	plan := &WritePlan{Route: shape.route, Tag: shape.tag}
+	plan := &WritePlan{Route: shape.route, Tag: shape.tag, sources: shape.sources}
 	if shape.rule != nil {
 		plan.Route.Nodes = shape.rule.nodes(args)
 	}
@@ -87,9 +89,7 @@ func (p *Plan) Write(args *Args, clock func(catalog.NodeID) (Clock, error)) (*Wr
 	}
 	switch {
 	case shape.each != nil:
-		if shape.scans {
-			plan.Again = func() *WritePlan { return p.query.scope.planAgain(text) }
-		}
+		plan.Again = func() *WritePlan { return p.query.scope.planAgain(text) }
 		each, command := *shape.each, splitReturning(text)
 		command.Steady = text == args.Text
 		each.Nodes, each.Command, plan.Each = plan.Route.Nodes, func(catalog.NodeID) Command { return command }, &each
@@ -124,10 +124,13 @@ func (plan *WritePlan) Explain() (Route, error) {
 	case plan.Values != nil:
 		route.Nodes = plan.Values.nodes()
 		err = plan.Values.Target.Admits(0)
+		if route.Strategy == Scatter && plan.Values.text.rowCount() == 1 && !plan.Values.Target.Copied() && route.Nodes.Len() > 1 {
+			route.Strategy, route.Reason = Single, "the row goes to one of these nodes, which is known only when it runs"
+		}
 	case plan.Change != nil:
 		err = plan.Change.Target.Admits(0)
 	}
-	if route.Strategy == Scatter && route.Nodes.Len() == 1 {
+	if route.Nodes |= plan.sources; route.Strategy == Scatter && route.Nodes.Len() == 1 {
 		route.Strategy = Single
 	}
 	return route, err
@@ -215,13 +218,11 @@ func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) 
 	}
 	s.addCode(t, written.events)
 	rule, spreads := a.spreadWrite()
-	shape := &writeShape{route: a.rewriteRoute(t, spreads), assignsKey: written.assignsKey()}
+	shape := a.rewriteShape(t, spreads)
 	inPlace := func(c *catalog.Column) bool { return c.Generated || s.evaluatesInPlace(t.Table, c.DefaultReach) }
 	switch values := scanInsert(q.text); {
 	case spreads && !shape.assignsKey && all(written.defaulted(), inPlace):
 		shape.rule, shape.each = rule, &Delivery{Target: t, Locks: written.events != catalog.OnInsert || stmt.GetInsertStmt().GetOnConflictClause() != nil}
-		other := func(table *fromItem) bool { return table != written.table }
-		shape.scans = slices.ContainsFunc(a.tables, other) || len(rule[0].limits) == 0
 		shape.route.Reason = "each node writes its own share of " + t.Table.Name.Name
 	case values != nil && !s.expands(stmt.GetInsertStmt().SelectStmt.GetSelectStmt().GetValuesLists()):
 		shape.values, err = s.planValues(stmt.GetInsertStmt(), t, values.width, shape.assignsKey, q.abridged)
@@ -235,18 +236,24 @@ func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) 
 	return shape, err
 }
 
-// rewriteRoute is the route of a write whose rows or values pass through the proxy.
-func (a *analysis) rewriteRoute(t *Target, spreads bool) Route {
+// rewriteShape starts the shape of a write as if its rows or values passed through the proxy.
+func (a *analysis) rewriteShape(t *Target, spreads bool) *writeShape {
 	name, nodes := t.Table.Name.Name, a.scope.nodesOf(t.Table)
-	for _, table := range a.tables {
-		if table != a.targets[0].table && !spreads && !a.wholeOn(table).Covers(nodes) {
-			return Route{Gather, nodes, fmt.Sprintf("writing %s needs rows of %s from other nodes", name, table.relation.Name.Name)}
-		}
+	shape := &writeShape{
+		route:      Route{Scatter, nodes, "each row of " + name + " is written on its own node"},
+		assignsKey: a.targets[0].assignsKey(),
 	}
 	if t.Copied() {
-		return Route{Scatter, nodes, "every copy of " + name + " is written"}
+		shape.route.Reason = "every copy of " + name + " is written"
 	}
-	return Route{Scatter, nodes, "each row of " + name + " is written on its own node"}
+	for _, table := range a.tables {
+		if table != a.targets[0].table && !spreads && !a.wholeOn(table).Covers(nodes) {
+			shape.sources |= a.scope.nodesOf(table.relation)
+			shape.route.Strategy = Gather
+			shape.route.Reason = fmt.Sprintf("writing %s needs rows of %s from other nodes", name, table.relation.Name.Name)
+		}
+	}
+	return shape
 }
 
 // expands reports whether rows of VALUES may stand for more cells than they show,

@@ -157,8 +157,8 @@ func (s *Scope) evaluatesInPlace(table *catalog.Relation, reach catalog.Reach) b
 	if hasCopies(table) && reach.Effects.Any(unstableEffects) {
 		return false
 	}
-	once := reach.Effects.Any(catalog.Notifies | catalog.ChangesSettings)
-	return s.nodesFor(reach, false).Covers(s.nodesOf(table)) && !(once && s.nodesOf(table).Len() > 1)
+	nodes := s.nodesOf(table)
+	return s.nodesFor(reach, false).Covers(nodes) && (nodes.Len() == 1 || !reach.Effects.Any(catalog.Notifies|catalog.ChangesSettings))
 }
 
 // isSelfContained reports whether an expression names no table and can be

@@ -16,7 +16,7 @@ const maxRepeatedRows = 100_000
 // of that. The write is then undone, and done again by a plan that reads first.
 func (r *writeRun) each(plan *routing.WritePlan) (int64, error) {
 	d, client := plan.Each, r.toClient()
-	if plan.Again == nil || d.Nodes.Len() == 1 || r.s.isolation() == routing.RepeatableRead {
+	if d.Nodes.Len() == 1 || r.s.isolation() == routing.RepeatableRead {
 		return r.deliver(d, client)
 	}
 	branches, err := r.joinTarget(d.Target, d.Nodes)
