@@ -86,9 +86,12 @@ func logIn(ctx context.Context, startup *pgwire.Startup, hello *pgwire.Hello, c 
 		return client{}, pgerr.New(pgerr.InsufficientPrivilege, fmt.Sprintf(`permission denied for database "%s"`, hello.Database),
 			"Grant the role CONNECT on the database.")
 	}
+	if role.Superuser {
+		role.ConnectionLimit = -1
+	}
 	conn, err := startup.Admit()
 	return client{
-		conn: conn, cluster: c, user: hello.User, key: key,
+		conn: conn, cluster: c, user: hello.User, key: key, limit: role.ConnectionLimit,
 		defaults: role.Defaults, settings: hello.Settings, secretSize: hello.SecretSize,
 	}, err
 }

@@ -41,7 +41,9 @@ type Server struct {
 
 // tenant is what the sessions of one cluster have in common.
 type tenant struct {
-	clients   int
+	clients int
+	// roles counts the clients of each role.
+	roles     map[string]int
 	listeners listeners
 }
 
@@ -55,6 +57,8 @@ type client struct {
 	defaults string
 	// settings are the startup parameters and options, by lower-case name.
 	settings map[string]string
+	// limit is the role's CONNECTION LIMIT, or -1.
+	limit int
 	// secretSize is the length of its cancel secret.
 	secretSize int
 }
@@ -98,13 +102,18 @@ func (srv *Server) admit(s *Session) error {
 	}
 	t := srv.tenants[s.cluster]
 	if t == nil {
-		t = &tenant{listeners: listeners{cluster: s.cluster}}
+		t = &tenant{roles: map[string]int{}, listeners: listeners{cluster: s.cluster}}
 	}
 	if limit := s.pools.Config().MaxClients; t.clients >= limit {
 		return pgerr.New(pgerr.TooManyConnections, fmt.Sprintf("sorry, too many clients already: max_clients is %d", limit),
 			"Close idle connections, or raise max_clients in the pool block.")
 	}
+	if user := s.login.user; s.login.limit >= 0 && t.roles[user] >= s.login.limit {
+		return pgerr.New(pgerr.TooManyConnections, fmt.Sprintf(`too many connections for role "%s"`, user),
+			"Close idle connections, or raise the role's CONNECTION LIMIT.")
+	}
 	t.clients++
+	t.roles[s.login.user]++
 	srv.tenants[s.cluster], s.tenant = t, t
 	for taken := true; taken; _, taken = srv.sessions[s.pid] {
 		srv.lastPID = max(firstPID, (srv.lastPID+1)&math.MaxInt32)
@@ -120,6 +129,7 @@ func (srv *Server) dismiss(s *Session) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	delete(srv.sessions, s.pid)
+	s.tenant.roles[s.login.user]--
 	if s.tenant.clients--; s.tenant.clients == 0 {
 		delete(srv.tenants, s.cluster)
 	}
