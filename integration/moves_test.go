@@ -2,8 +2,10 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -373,4 +375,44 @@ func awaitSwitch(t *testing.T, c *harness.Cluster) {
 	harness.Eventually(t, "a switch", func() bool {
 		return pgtest.Value[bool](t, home, "SELECT coalesce(pg_xact_status(xid) = 'in progress', tables = 'null') FROM pgshard.move")
 	})
+}
+
+// The test holds the copy up with a lock that a CHECK on one node waits for.
+func TestLongCopyHoldsOnlyWritesToItsTable(t *testing.T) {
+	c := harness.New(t, "")
+	c.Setup(t, "CREATE TABLE t (id int, filler text)", "CREATE TABLE other (id int)",
+		"INSERT INTO t SELECT n, repeat('x', 200) FROM generate_series(1, 10000) n")
+	target := c.ConnectNode(t, 1)
+	pgtest.Exec(t, target, `CREATE FUNCTION held() RETURNS boolean SET lock_timeout = 0
+		RETURN pg_advisory_xact_lock_shared(1) IS NOT NULL; ALTER TABLE t ADD CHECK (held())`)
+	pgtest.Exec(t, target, "SELECT pg_advisory_lock(1)")
+	altered := c.Connect(t).PgConn().Exec(t.Context(), "ALTER TABLE t SET DISTRIBUTED REPLICATED")
+	harness.Eventually(t, "the copy", func() bool {
+		return pgtest.Value[bool](t, target, `SELECT EXISTS (SELECT FROM pg_stat_activity
+			WHERE datname = current_database() AND wait_event = 'advisory' AND query LIKE 'COPY%')`)
+	})
+
+	written := c.Connect(t).PgConn().Exec(t.Context(), "INSERT INTO t VALUES (0)")
+	c.Compare(t, "", "SELECT count(*) FROM t", "INSERT INTO other VALUES (1)")
+	pgtest.Exec(t, target, "SELECT pg_advisory_unlock(1)")
+	if err := errors.Join(altered.Close(), written.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if counts := rowsOnNodes(t, c, "t"); !slices.Equal(counts, []int{10001, 10001, 10001}) {
+		t.Errorf("the copies have %v rows", counts)
+	}
+}
+
+func TestMoveFollowsDDLAndASecondReload(t *testing.T) {
+	c := adopted(t)
+	work := startTellers(t, false, c.Proxy)
+	c.Config.Nodes, c.Config.Catalog = c.NodeLines(), movedLayout
+	c.Reload(t)
+	awaitSwitch(t, c)
+	pgtest.Exec(t, c.Connect(t), "ALTER TABLE accounts DROP tiers, ADD note text DEFAULT 'new'")
+	c.Config.Nodes[0].Options = "drain"
+	c.Reload(t)
+	awaitSettled(t, c.Proxy)
+	work.finish(c)
+	wantRowsOn(t, c, "accounts WHERE note = 'new'", false, true, true)
 }

@@ -41,6 +41,7 @@ const (
 	opSetFences     operation = "set_fences"
 	opHashKeys      operation = "hash_keys"
 	opSetMove       operation = "set_move"
+	opLogSwitch     operation = "log_switch"
 	opSizes         operation = "sizes"
 	opObstacle      operation = "obstacle"
 )

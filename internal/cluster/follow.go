@@ -117,7 +117,7 @@ func (c *Cluster) adopt(ctx context.Context, v *view, log *changeLog) error {
 		c.loader.release()
 		c.loader.release = nil
 	}
-	if err := c.followMove(ctx, v, log.Switch); err != nil {
+	if err := c.followMove(ctx, v, log); err != nil {
 		return err
 	}
 	c.txn.SetEpoch(v.epoch)

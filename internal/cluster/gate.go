@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 )
 
 // busyLock is the key of the advisory lock that a proxy shares while it has
@@ -25,6 +27,8 @@ type gate struct {
 	inside map[int32]int
 	// opened is nil while the gate is open.
 	opened chan struct{}
+	// readable lets plain reads in although the gate is shut.
+	readable bool
 	// moving is the list of moving tables, and since the first epoch that had it.
 	moving []uint32
 	since  int64
@@ -32,12 +36,24 @@ type gate struct {
 	serial int32
 }
 
+// Access is what a transaction may do with the moving tables.
+type Access uint8
+
+// The levels of access.
+const (
+	Outside Access = iota
+	// Reading is one statement that takes no lock and ends its transaction.
+	Reading
+	Full
+)
+
 // Pass tells moves what one client is doing. It belongs to that client's goroutine.
 type Pass struct {
 	cluster *Cluster
 	// epoch is the one that the open transaction began in, or 0.
-	epoch  atomic.Int64
-	inside bool
+	epoch atomic.Int64
+	// access is what the transaction has entered the gate for.
+	access Access
 	// after is the gate's serial when the transaction entered.
 	after int32
 }
@@ -82,38 +98,53 @@ func (p *Pass) Ready(ctx context.Context) (*State, error) {
 
 // Enter waits for any switch to end, and keeps off the next until End. A
 // transaction calls it before it touches a moving table, or takes a snapshot
-// that lasts. If it was not inside already, it must then plan by a new State.
-func (p *Pass) Enter(ctx context.Context) error {
-	g := &p.cluster.gate
-	for !p.inside {
-		g.mu.Lock()
-		opened := g.opened
+// that lasts. If it was outside, it must then plan by a new State.
+func (p *Pass) Enter(ctx context.Context, access Access) error {
+	c := p.cluster
+	for p.access < access {
+		opened := c.gate.enter(p, access)
 		if opened == nil {
-			p.inside, p.after = true, g.serial
-			g.inside[p.after]++
+			break
 		}
-		g.mu.Unlock()
-		if opened != nil {
-			select {
-			case <-opened:
-			case <-ctx.Done():
-				return context.Cause(ctx)
+		select {
+		case <-opened:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(absence):
+			// Only the home node can say how the switch has ended.
+			if err := c.Health(c.identity.Load().Home); err != nil {
+				return pgerr.New(pgerr.ConnectionFailure, "rows are moving and the home node is away: "+err.Error(), "Try again once it is back.")
 			}
 		}
 	}
 	return nil
 }
 
-// Inside reports whether the transaction has entered.
-func (p *Pass) Inside() bool { return p.inside }
+// enter lets p in, or else returns what to wait for.
+func (g *gate) enter(p *Pass, access Access) (opened <-chan struct{}) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.opened != nil && (access != Reading || !g.readable) {
+		return g.opened
+	}
+	if p.access == Outside {
+		p.after = g.serial
+		g.inside[p.after]++
+	}
+	p.access = access
+	return nil
+}
+
+// Access returns what the transaction has entered the gate for.
+func (p *Pass) Access() Access { return p.access }
 
 // End marks the end of the client's transaction.
 func (p *Pass) End() {
 	p.epoch.Store(0)
-	if g := &p.cluster.gate; p.inside {
+	if g := &p.cluster.gate; p.access != Outside {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		p.inside = false
+		p.access = Outside
 		if g.inside[p.after]--; g.inside[p.after] == 0 {
 			delete(g.inside, p.after)
 		}
@@ -121,12 +152,13 @@ func (p *Pass) End() {
 }
 
 // set shuts the gate for a switch, or opens it if serial is 0.
-func (g *gate) set(v *view, serial int32) {
+func (g *gate) set(v *view, serial int32, readable bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if moving := v.roster().Moving; !slices.Equal(moving, g.moving) {
 		g.moving, g.since = moving, v.epoch
 	}
+	g.readable = readable
 	switch g.serial = cmp.Or(serial, g.serial); {
 	case serial != 0 && g.opened == nil:
 		g.opened = make(chan struct{})
@@ -161,8 +193,9 @@ func (g *gate) busy(serial int32) bool {
 
 // followMove sets the gate as the home node says. If a switch must wait for
 // this proxy, the lock that says so is taken before followMove returns.
-func (c *Cluster) followMove(ctx context.Context, v *view, serial int32) error {
-	c.gate.set(v, serial)
+func (c *Cluster) followMove(ctx context.Context, v *view, log *changeLog) error {
+	serial := log.Switch
+	c.gate.set(v, serial, log.Readable)
 	if serial == 0 || serial == c.loader.reported {
 		return nil
 	}

@@ -32,8 +32,10 @@ type changeLog struct {
 	// Held is true while some proxy commits a schema change.
 	Held bool `json:"held"`
 	// Switch is the serial of the switch of a move that is under way, or 0.
-	Switch  int32 `json:"switch"`
-	Changes []struct {
+	Switch int32 `json:"switch"`
+	// Readable is true while that switch lets plain reads go on.
+	Readable bool `json:"readable"`
+	Changes  []struct {
 		Kind   string `json:"kind"`
 		Object uint32 `json:"object"`
 	} `json:"changes"`

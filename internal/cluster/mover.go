@@ -28,7 +28,9 @@ type mover struct {
 	// idle is the view in which there was nothing to do but report problems.
 	idle     *view
 	problems error
-	pace     pace
+	// recheck, if set, is when to try that view again: the rows may have been put right.
+	recheck time.Time
+	pace    pace
 
 	mu sync.Mutex
 	// totals holds the most bytes that each moving table was seen to have left.
@@ -49,14 +51,14 @@ func (c *Cluster) move(ctx context.Context) error {
 	if v == nil || c.admitting.Load() {
 		return nil
 	}
-	if c.mover.idle != nil && c.mover.idle.sameAs(v) {
+	if m := &c.mover; m.idle != nil && m.idle.sameAs(v) && (m.recheck.IsZero() || time.Now().Before(m.recheck)) {
 		return c.mover.problems
 	}
 	a := newAgenda(ctx, &c.nodes, v)
 	problems := errors.Join(a.problems...)
 	if a.done() {
 		if !unreachable(problems) {
-			c.mover.idle, c.mover.problems = v, problems
+			c.mover.idle, c.mover.problems, c.mover.recheck = v, problems, time.Time{}
 		}
 		return problems
 	}
@@ -65,7 +67,14 @@ func (c *Cluster) move(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(problems, c.alone(ctx, v, func() error { return c.work(ctx, a) }))
+	began := time.Now()
+	err := c.alone(ctx, v, func() error { return c.work(ctx, a) })
+	problems = errors.Join(problems, err)
+	// A step that is bound to fail must not keep holding the clients.
+	if err != nil && !unreachable(err) {
+		c.mover.idle, c.mover.problems, c.mover.recheck = v, problems, time.Now().Add(max(quickWait, 10*time.Since(began)))
+	}
+	return problems
 }
 
 // alone runs work unless another proxy is moving. It only spares effort: each step is safe by itself.
@@ -154,24 +163,22 @@ func (v *view) waitsForApproval() bool {
 
 // advance finishes the small units, or if there are none takes a step of the first large one.
 func (c *Cluster) advance(ctx context.Context, a *agenda, due []*unit) error {
-	var small []*relationRow
-	step, budget := map[uint32]*record{}, int64(smallMove)
+	s, budget := &step{planned: a.view, records: map[uint32]*record{}}, int64(smallMove)
 	for _, u := range due {
-		if _, bytes := u.filled(); bytes <= budget && len(small) < chunk {
-			maps.Copy(step, a.final(u))
-			small, budget = append(small, u.tables...), budget-bytes
+		if _, bytes := u.filled(); bytes <= budget && len(s.tables) < chunk {
+			maps.Copy(s.records, a.final(u))
+			s.tables, budget = append(s.tables, u.tables...), budget-bytes
 		}
 	}
-	if small != nil {
-		return c.switchOver(ctx, a.view, step, oidsOf(small), smallMove)
+	if s.tables == nil {
+		u := due[0]
+		s.tables, s.records = u.tables, a.nextStep(&c.nodes, u, c.mover.pace.stride())
+		s.bulk = a.bulk(u, s.records)
+		if err := c.index(ctx, a, u, s.records); err != nil {
+			return err
+		}
 	}
-	u := due[0]
-	step = a.nextStep(&c.nodes, u, c.mover.pace.stride())
-	if err := c.index(ctx, a, u, step); err != nil {
-		return err
-	}
-	_, bytes := u.filled()
-	return c.switchOver(ctx, a.view, step, oidsOf(u.tables), bytes)
+	return c.switchOver(ctx, s)
 }
 
 // index lets the nodes that give up partitions in a step find their rows quickly.
@@ -196,7 +203,7 @@ func (c *Cluster) index(ctx context.Context, a *agenda, u *unit, step map[uint32
 // tidy removes what moves leave behind.
 func (c *Cluster) tidy(ctx context.Context, a *agenda) error {
 	if a.roster().Moving != nil {
-		if err := c.setMove(ctx, nil, ""); err != nil {
+		if err := c.setMove(ctx, moveRow{}); err != nil {
 			return nonLockError(err)
 		}
 	}

@@ -87,7 +87,7 @@ func (a *agenda) moves(u *unit, d *draft) (moves []Move) {
 			}
 		}
 		if inParts := now.Policy == catalog.Hash && was.Nodes.Len() == 1 || move.Partitionwise(was, now); !inParts && m.Bytes > smallMove {
-			m.Change += "; statements on it wait while it is copied"
+			m.Change += "; writes to it wait while it is copied"
 		}
 		moves = append(moves, m)
 	}

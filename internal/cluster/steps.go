@@ -72,3 +72,18 @@ func (a *agenda) batch(u *unit, stride int) map[uint32]*record {
 	}
 	return step
 }
+
+// bulk returns the size of a unit's tables that a step must copy or search whole.
+func (a *agenda) bulk(u *unit, step map[uint32]*record) (bytes int64) {
+	for i, table := range u.tables {
+		root := a.home().root(table)
+		current, next := a.placer.current(root), step[root.OID]
+		if next == nil || partitionwise(current, next) || next.nodes() == current.nodes() && next.nodes().Len() == 1 {
+			continue
+		}
+		for _, sizes := range u.bytes {
+			bytes += sizes[i]
+		}
+	}
+	return bytes
+}

@@ -16,6 +16,8 @@ import (
 const (
 	// leastDrain is how long a switch first waits for the transactions on its tables.
 	leastDrain = 40 * time.Millisecond
+	// readerDrain is its wait for reads after a long copy, which is too dear to give up soon.
+	readerDrain = time.Second
 	// lockWait bounds its wait for locks that were not taken through a proxy's gate.
 	lockWait = 50 * time.Millisecond
 	// copyTarget is how long one batch of partitions should take to copy.
@@ -31,35 +33,17 @@ const (
 // errBusy makes a step back off and try again, as a lock timeout does.
 var errBusy = pgerr.New(pgerr.LockNotAvailable, "the tables are in use or have changed", "")
 
-// pace adapts the steps of a move to the cluster's load.
-type pace struct {
-	// partitions is the size of the next batch, less one.
-	partitions int
-	// setbacks rises with each switch that gave up waiting, and falls with each that did not.
-	setbacks int
-	// copying is how long the last switch took to copy.
-	copying time.Duration
+// moveRow is the argument of pgshard.set_move.
+type moveRow struct {
+	Tables []uint32 `json:"tables"`
+	// XID starts a switch, which lasts as long as that transaction of the home node.
+	XID      string `json:"xid,omitempty"`
+	Readable bool   `json:"readable"`
 }
 
-func (p *pace) stride() int { return p.partitions + 1 }
-
-// drain doubles with every second setback, so that slow transactions cannot stop a move for good.
-func (p *pace) drain() time.Duration { return leastDrain << min(p.setbacks/2, 5) }
-
-// switched sizes the next batch. Where a switch itself is slow, so may the copying be.
-func (p *pace) switched(held time.Duration) {
-	fitting := int(float64(p.stride()) * float64(max(copyTarget, held-p.copying)) / float64(max(p.copying, 1)))
-	p.partitions, p.setbacks = max(min(fitting, 2*p.stride(), catalog.MaxPartitions), 1)-1, max(p.setbacks-1, 0)
-}
-
-// setMove names the moving tables, and with an xid starts a switch. It returns
-// once every proxy has shut or opened its gate accordingly.
-func (c *Cluster) setMove(ctx context.Context, tables []uint32, xid string) error {
-	request := struct {
-		Tables []uint32 `json:"tables"`
-		XID    string   `json:"xid,omitempty"`
-	}{tables, xid}
-	if err := do(ctx, &c.nodes, c.view.Load().homeMember(), opSetMove, request); err != nil {
+// setMove returns once every proxy has shut or opened its gate as row says.
+func (c *Cluster) setMove(ctx context.Context, row moveRow) error {
+	if err := do(ctx, &c.nodes, c.view.Load().homeMember(), opSetMove, row); err != nil {
 		return err
 	}
 	v, err := c.refresh(ctx)
@@ -69,28 +53,57 @@ func (c *Cluster) setMove(ctx context.Context, tables []uint32, xid string) erro
 	return c.txn.AwaitEpoch(ctx, v.epoch)
 }
 
-// switchOver takes one step of a move as one transaction on all nodes: it
-// deletes rows where they were, inserts them where they go, and changes the
-// fences and the records. So no node ever shows a row that it does not own,
-// and a crash at any point is an ordinary matter for recovery.
-func (c *Cluster) switchOver(ctx context.Context, planned *view, step map[uint32]*record, moving []uint32, bytes int64) error {
-	limits := move.Limits{Lock: lockWait, Idle: silenceLimit + time.Duration(bytes>>20)*time.Second}
-	return c.behindGate(ctx, planned, moving, planned.snapshot.Members, limits, func(tx *move.Tx) error {
-		return c.takeStep(ctx, tx, planned, step, moving)
+// step is one switch of a move.
+type step struct {
+	// planned is the view that it was worked out from.
+	planned *view
+	// tables are held, and records are what they have afterwards.
+	tables  []*relationRow
+	records map[uint32]*record
+	// bulk is the size of the tables if they are copied whole, and else 0.
+	bulk int64
+}
+
+// switchOver takes a step as one transaction on all nodes: it deletes rows
+// where they were, inserts them where they go, and changes the fences and the
+// records. So no node ever shows a row that it does not own, and a crash at any
+// point is an ordinary matter for recovery.
+func (c *Cluster) switchOver(ctx context.Context, s *step) error {
+	limits := move.Limits{Lock: lockWait, Idle: silenceLimit + time.Duration(s.bulk>>20)*time.Second}
+	return c.behindGate(ctx, s.planned, oidsOf(s.tables), s.planned.snapshot.Members, limits, func(tx *move.Tx, row moveRow) error {
+		// Readers can spoil a long copy at its very end, so a second try shuts them out.
+		row.Readable = s.bulk > smallMove && !c.mover.pace.spoiled
+		d, err := c.copyStep(ctx, tx, s, row)
+		if err != nil {
+			return err
+		}
+		if row.Readable {
+			row.Readable, c.mover.pace.spoiled = false, true
+			if _, err := c.seize(ctx, tx, s, row, readerDrain); err != nil {
+				return err
+			}
+		}
+		c.mover.pace.spoiled = false
+		return d.write(ctx)
 	})
 }
 
 // dismiss removes a member while no transaction is open that could be using it.
 func (c *Cluster) dismiss(ctx context.Context, v *view, name string) error {
 	limits := move.Limits{Lock: lockWait, Idle: silenceLimit}
-	return c.behindGate(ctx, v, []uint32{noTable}, v.snapshot.Home.Set(), limits, func(tx *move.Tx) error {
+	return c.behindGate(ctx, v, []uint32{noTable}, v.snapshot.Home.Set(), limits, func(tx *move.Tx, row moveRow) error {
+		if err := c.shutOut(ctx, row, c.mover.pace.drain()); err != nil {
+			return err
+		}
 		return do(ctx, txCaller{tx}, v.homeMember(), opDropMember, name)
 	})
 }
 
-// behindGate runs work in one transaction on nodes, which include the home node,
-// while every proxy holds the statements on the moving tables.
-func (c *Cluster) behindGate(ctx context.Context, v *view, moving []uint32, nodes catalog.NodeSet, limits move.Limits, work func(*move.Tx) error) error {
+// behindGate runs work in one transaction on nodes, which include the home node.
+// work shuts the gates with the row that it is given; they open when it has ended.
+func (c *Cluster) behindGate(ctx context.Context, v *view, moving []uint32, nodes catalog.NodeSet, limits move.Limits,
+	work func(*move.Tx, moveRow) error,
+) error {
 	if err := c.announceMove(ctx, v, moving); err != nil {
 		return err
 	}
@@ -98,16 +111,19 @@ func (c *Cluster) behindGate(ctx context.Context, v *view, moving []uint32, node
 	if err != nil {
 		return err
 	}
-	began := time.Now()
-	if err = c.shutOut(ctx, tx, v, moving); err == nil {
-		err = work(tx)
+	began, row := time.Now(), moveRow{Tables: moving}
+	if err = tx.Conn(v.snapshot.Home).QueryRow(ctx, "SELECT pg_current_xact_id()::text").Scan(&row.XID); err == nil {
+		err = work(tx, row)
+	}
+	if err == nil {
+		err = do(ctx, txCaller{tx}, v.homeMember(), opLogSwitch, nil)
 	}
 	if err == nil {
 		err = tx.Commit(ctx, c.txn)
 	}
 	tx.Close()
 	if err != nil {
-		_ = c.setMove(ctx, moving, "") // wakes the other proxies, which else find out by polling
+		_ = c.setMove(ctx, moveRow{Tables: moving}) // wakes the other proxies, which else find out by polling
 		return err
 	}
 	_, err = c.refresh(ctx)
@@ -124,7 +140,7 @@ func (c *Cluster) behindGate(ctx context.Context, v *view, moving []uint32, node
 func (c *Cluster) announceMove(ctx context.Context, v *view, moving []uint32) error {
 	if !slices.Equal(v.roster().Moving, moving) {
 		c.mover.pace = pace{}
-		if err := c.setMove(ctx, moving, ""); err != nil {
+		if err := c.setMove(ctx, moveRow{Tables: moving}); err != nil {
 			return err
 		}
 	}
@@ -138,43 +154,44 @@ func (c *Cluster) announceMove(ctx context.Context, v *view, moving []uint32) er
 	return errBusy
 }
 
-func (c *Cluster) takeStep(ctx context.Context, tx *move.Tx, planned *view, step map[uint32]*record, moving []uint32) error {
-	var tables []*relationRow
-	for _, oid := range moving {
-		tables = append(tables, planned.home().relations[oid])
-	}
-	v, err := c.lock(ctx, tx, planned, tables, move.AgainstAll)
+// copyStep brings the rows to their new nodes, and returns the draft that is left to write.
+func (c *Cluster) copyStep(ctx context.Context, tx *move.Tx, s *step, row moveRow) (*draft, error) {
+	v, err := c.seize(ctx, tx, s, row, c.mover.pace.drain())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	d := newDraft(txCaller{tx}, v, v.material, step, nil)
-	if slices.ContainsFunc(d.tables, func(t *relationRow) bool { return !slices.Contains(moving, t.OID) }) {
-		return errBusy // a partition was added
+	d := newDraft(txCaller{tx}, v, v.material, s.records, nil)
+	if slices.ContainsFunc(d.tables, func(t *relationRow) bool { return !slices.Contains(row.Tables, t.OID) }) {
+		return nil, errBusy // a partition was added
 	}
 	if err := d.checkRules(); err != nil {
-		return err
+		return nil, err
 	}
 	began := time.Now()
-	if err := d.moveRows(ctx, tx); err != nil {
-		return err
-	}
+	err = d.moveRows(ctx, tx)
 	c.mover.pace.copying = time.Since(began)
-	return d.write(ctx)
+	return d, err
 }
 
-// shutOut shuts every proxy's gate for as long as tx lasts on the home node,
-// and waits for the transactions inside.
-func (c *Cluster) shutOut(ctx context.Context, tx *move.Tx, v *view, moving []uint32) error {
-	home := tx.Conn(v.snapshot.Home)
-	var xid string
-	if err := home.QueryRow(ctx, "SELECT pg_current_xact_id()::text").Scan(&xid); err != nil {
+// seize keeps clients off a step's tables: first at the gates, so that none
+// waits on a node with a plan that is about to go stale, and then by locks.
+func (c *Cluster) seize(ctx context.Context, tx *move.Tx, s *step, row moveRow, drain time.Duration) (*view, error) {
+	if err := c.shutOut(ctx, row, drain); err != nil {
+		return nil, err
+	}
+	if row.Readable {
+		return c.lock(ctx, tx, s.planned, s.tables, move.AgainstWriters)
+	}
+	return c.lock(ctx, tx, s.planned, s.tables, move.AgainstAll)
+}
+
+// shutOut shuts every proxy's gate, and waits for the transactions inside.
+func (c *Cluster) shutOut(ctx context.Context, row moveRow, drain time.Duration) error {
+	if err := c.setMove(ctx, row); err != nil {
 		return err
 	}
-	if err := c.setMove(ctx, moving, xid); err != nil {
-		return err
-	}
-	_, err := home.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; SELECT pg_advisory_xact_lock%s; SET LOCAL lock_timeout = %d; SELECT pgshard.log_switch(NULL)",
-		c.mover.pace.drain().Milliseconds(), busyLock, lockWait.Milliseconds()))
+	_, err := c.Service(c.view.Load().snapshot.Home).Exec(ctx,
+		fmt.Sprintf("SET LOCAL lock_timeout = %d; SELECT pg_advisory_xact_lock%s", drain.Milliseconds(), busyLock))
 	if isLockTimeout(err) {
 		c.mover.pace.setbacks++
 		c.moving.wake()

@@ -65,7 +65,7 @@ func (s *Session) plan(text *routing.Text, raw []byte) (*routing.Plan, error) {
 		return nil, s.ownErrorFirst(err, raw, nil)
 	}
 	if s.crossesMove(plan) {
-		if err := s.pass.Enter(s.ctx); err != nil {
+		if err := s.pass.Enter(s.ctx, s.accessFor(plan)); err != nil {
 			return nil, err
 		}
 		return s.plan(text, raw)

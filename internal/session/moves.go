@@ -1,20 +1,28 @@
 package session
 
-import "github.com/caddy-pgshard/caddy-pgshard/routing"
+import (
+	"github.com/caddy-pgshard/caddy-pgshard/internal/cluster"
+	"github.com/caddy-pgshard/caddy-pgshard/routing"
+)
 
 // crossesMove reports whether the transaction must enter the gate of a move
-// before it runs plan, and then plan again. A snapshot that lasts would go stale
-// at a switch, whichever table it was taken for.
+// before it runs plan, and then plan again.
 func (s *Session) crossesMove(plan *routing.Plan) bool {
-	if len(s.snapshot.Moving) == 0 || s.pass.Inside() {
-		return false
-	}
-	if plan.Kind == routing.Empty || plan.Control != nil && plan.Kind != routing.Execute && plan.Kind != routing.Prepare {
-		return false
-	}
-	return !plan.ApartFromMoves || s.keepsSnapshot()
+	return len(s.snapshot.Moving) > 0 && s.pass.Access() < s.accessFor(plan)
 }
 
-func (s *Session) keepsSnapshot() bool {
-	return s.isolation() == routing.RepeatableRead || s.isolation() == routing.Serializable
+// accessFor returns what plan needs while tables are moving. A snapshot that
+// lasts would go stale at a switch, whichever table it was taken for.
+func (s *Session) accessFor(plan *routing.Plan) cluster.Access {
+	switch {
+	case plan.Kind == routing.Empty || plan.Control != nil && plan.Kind != routing.Execute && plan.Kind != routing.Prepare:
+		return cluster.Outside
+	case s.isolation() == routing.RepeatableRead || s.isolation() == routing.Serializable:
+		return cluster.Full
+	case plan.ApartFromMoves:
+		return cluster.Outside
+	case plan.Repeatable && s.tx.phase == idle:
+		return cluster.Reading
+	}
+	return cluster.Full
 }

@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 
+	"github.com/caddy-pgshard/caddy-pgshard/internal/cluster"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
@@ -19,7 +20,7 @@ func (s *Session) takeSnapshots() error {
 		return nil
 	}
 	if len(s.snapshot.Moving) > 0 {
-		if err := s.pass.Enter(s.ctx); err != nil {
+		if err := s.pass.Enter(s.ctx, cluster.Full); err != nil {
 			return err
 		}
 	}

@@ -86,6 +86,8 @@ CREATE TABLE IF NOT EXISTS pgshard.move (
     singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
     tables    jsonb   NOT NULL DEFAULT 'null',
     serial    integer NOT NULL DEFAULT 0,
-    xid       xid8
+    xid       xid8,
+    -- Plain reads may go on, since the transaction is still copying.
+    readable  boolean NOT NULL DEFAULT false
 );
 INSERT INTO pgshard.move DEFAULT VALUES ON CONFLICT DO NOTHING;

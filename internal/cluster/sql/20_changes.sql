@@ -134,6 +134,7 @@ BEGIN
         'position', e.epoch,
         'held', EXISTS (SELECT FROM pgshard.notice WHERE expires > now()),
         'switch', (SELECT serial FROM pgshard.move WHERE xid IS NOT NULL AND serial IS DISTINCT FROM ended),
+        'readable', (SELECT readable FROM pgshard.move),
         'changes', CASE
             WHEN since = e.epoch THEN NULL
             WHEN since > 0 AND EXISTS (SELECT FROM pgshard.change WHERE epoch = since + 1)

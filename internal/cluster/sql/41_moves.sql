@@ -9,10 +9,11 @@ DECLARE
     was pgshard.move;
 BEGIN
     SELECT * INTO was FROM pgshard.move FOR UPDATE;
-    IF pg_xact_status(was.xid) = 'in progress' THEN
+    IF pg_xact_status(was.xid) = 'in progress' AND was.xid::text IS DISTINCT FROM args ->> 'xid' THEN
         RAISE lock_not_available USING MESSAGE = 'another switch is under way';
     END IF;
-    UPDATE pgshard.move SET tables = args -> 'tables', xid = (args ->> 'xid')::xid8, serial = was.serial + 1;
+    UPDATE pgshard.move SET tables = args -> 'tables', xid = (args ->> 'xid')::xid8,
+        readable = (args -> 'readable')::boolean, serial = was.serial + 1;
     INSERT INTO pgshard.change (kind) VALUES (CASE WHEN was.tables = args -> 'tables' THEN 'notice' ELSE 'roster' END);
     PERFORM pgshard.advance();
     RETURN NULL;
