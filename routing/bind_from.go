@@ -66,8 +66,8 @@ func (a *analysis) bindRelation(item *fromItem, name *pg.RangeVar, names *namesp
 func (a *analysis) bindStored(item *fromItem, name *pg.RangeVar) {
 	relation := a.scope.relation(name.Schemaname, name.Relname)
 	if relation == nil {
-		a.unknown, item.open = true, true
-		return
+		// The home node words the error, or has a table that the snapshot lacks.
+		a.unknown, relation = true, &catalog.Relation{Name: writtenName(name), Kind: catalog.Table}
 	}
 	item.relation, item.open = relation, len(relation.Columns) == 0
 	for i := range relation.Columns {

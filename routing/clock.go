@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -108,4 +109,8 @@ var clockTypes = map[string]string{
 	"SVFOP_CURRENT_TIMESTAMP": "timestamptz",
 	"SVFOP_LOCALTIME":         "time",
 	"SVFOP_LOCALTIMESTAMP":    "timestamp",
+}
+
+func isMomentType(name *pg.TypeName) bool {
+	return name.ArrayBounds == nil && slices.Contains(slices.Collect(maps.Values(clockTypes)), lastName(name.Names))
 }

@@ -118,6 +118,7 @@ func (p *readPlanner) cutOutputs(b *block, s *spread) (bool, error) {
 	if rows == nil {
 		return false, err
 	}
+	p.unites = p.unites || b.arms != nil && !s.keepsDistinct(b)
 	replaceSelect(b.stmt, t.finisher(b, rows))
 	return true, nil
 }

@@ -158,11 +158,8 @@ func widened(target *pg.Node, c, standsFor column) *pg.Node {
 
 // keyFilter returns `target IN (the values of source)`, or nil if source is not much smaller than item.
 func (p *readPlanner) keyFilter(item *fromItem, target *pg.Node, source column, inside func(*fromItem) bool, busy map[*fromItem]bool) (*pg.Node, error) {
-	// Under a row lock, the rows that count may be newer than those that were looked at.
-	locks := slices.ContainsFunc(p.a.tables, func(table *fromItem) bool { return table.lock != nil })
 	from := source.item
-	if p.options.Flat || locks || from.node == nil || from.block.view != nil || from.name == "" ||
-		from.relation == nil && !p.isComputed(from) || isSystemTable(item) || from.relation != nil && isSystemTable(from) {
+	if p.options.Flat || isSystemTable(item) || !p.givesKeys(from) {
 		return nil, nil
 	}
 	few, err := p.rows(from)
@@ -184,8 +181,15 @@ func (p *readPlanner) keyFilter(item *fromItem, target *pg.Node, source column, 
 	}}}, nil
 }
 
-// isComputed reports whether an item is a subquery that every node computes alike, from parts or constants.
-func (p *readPlanner) isComputed(item *fromItem) bool {
+// givesKeys reports whether an item gives the same rows when it is read a second
+// time: a table or view, or a subquery that any node computes from parts or constants.
+func (p *readPlanner) givesKeys(item *fromItem) bool {
+	switch {
+	case item.node == nil || item.block.view != nil || item.name == "":
+		return false
+	case item.relation != nil:
+		return item.node.GetRangeTableSample() == nil && !isSystemTable(item)
+	}
 	return item.query != nil && !item.query.correlated && len(p.tablesIn(item.query)) == 0 &&
 		!p.a.callsVolatile(item.query) && p.runsOn(p.scope.Snapshot.Members, item.query)
 }

@@ -58,7 +58,7 @@ func newQuery(s *Scope, text *Text) *query {
 // route returns the rule by which one node may run the statement as it stands.
 func (a *analysis) route() *route {
 	snapshot := a.scope.Snapshot
-	if a.unknown || snapshot.Members.Len() == 1 {
+	if snapshot.Members.Len() == 1 {
 		return fixedRoute(snapshot.Home.Set())
 	}
 	r := &route{anyOf: snapshot.Members}

@@ -28,7 +28,9 @@ type readPlanner struct {
 	plan *ReadPlan
 	// gathered names the tables whose rows had to meet those of other nodes.
 	gathered []string
-	sizes    sizes
+	// unites is true if a UNION has to compare the rows of several nodes.
+	unites bool
+	sizes  sizes
 	// narrowed holds the tables that have been given the filters which the rest of the query implies.
 	narrowed map[*pg.Node]bool
 	// policiesApply caches whether row-level security binds the client.
@@ -81,7 +83,7 @@ func (p *readPlanner) round() error {
 	if p.options.Home {
 		nodes &= home
 	}
-	if nodes != 0 && (!p.sealed() || len(p.a.tables) == 0) {
+	if nodes != 0 && (!p.sealed() || !slices.ContainsFunc(p.a.tables, needsSnapshot)) {
 		return p.finish(&Step{What: "finish the query", anyOf: nodes}, root.stmt)
 	}
 	finishers := p.scope.Snapshot.Members
@@ -108,6 +110,7 @@ func (p *readPlanner) reanalyze() (err error) {
 	if p.a, err = p.scope.analyzeWith(p.text, p.tree, p.carriedColumns()); err != nil {
 		return err
 	}
+	clear(p.sizes.items)
 	for _, c := range p.a.calls {
 		routed := func(table *fromItem) bool { return table.routedCall == c }
 		if c.reach.Effects.Any(onceEffects) && c.nodes.Len() > 1 && !slices.ContainsFunc(p.a.tables, routed) {
@@ -181,7 +184,7 @@ func (p *readPlanner) reduce(b *block, at catalog.NodeSet) error {
 		}
 	}
 	absent := slices.DeleteFunc(p.tablesIn(b), func(table *fromItem) bool {
-		return p.stays(table, at) && (!p.options.Sealed || at.Len() > 1)
+		return p.stays(table, at) && (!p.options.Sealed || at.Len() > 1 || !needsSnapshot(table))
 	})
 	if len(absent) == 0 {
 		return pgerr.Refuse("no node can run all the functions in this query next to the tables that they are applied to",
@@ -236,6 +239,11 @@ func (s *spread) drivenFrom(b *block) bool {
 	return s != nil && slices.ContainsFunc(s.drivers, func(driver *fromItem) bool { return b.contains(driver.block) })
 }
 
+func isLocked(table *fromItem) bool { return table.lock != nil }
+
+// needsSnapshot is false for the tables that no other client's commit across nodes changes.
+func needsSnapshot(table *fromItem) bool { return !isSystemTable(table) && !table.relation.Temporary }
+
 func isSystemTable(table *fromItem) bool {
 	schema := table.relation.Name.Schema
 	return schema == systemSchema || schema == "information_schema"
@@ -254,6 +262,11 @@ func (p *readPlanner) cheapest(ways []*spread) (best *spread, err error) {
 			return nil, err
 		}
 		// A sealed plan reads what it brings twice, which pays only if that is little.
+		// But a table that stays in place has just the rows locked that the join keeps.
+		locks := slices.ContainsFunc(s.drivers, isLocked) && !slices.ContainsFunc(s.missing, isLocked)
+		if locks {
+			return s, nil
+		}
 		if (best == nil || moved < least) && (!p.options.Sealed || moved*smallSide < kept) {
 			best, least = s, moved
 		}
@@ -315,7 +328,7 @@ func (p *readPlanner) finish(step *Step, stmt *pg.SelectStmt) (err error) {
 			return err
 		}
 	}
-	step.ReadsTables = len(p.a.tables) > 0
+	step.ReadsTables = slices.ContainsFunc(p.a.tables, needsSnapshot)
 	p.plan.Final = step
 	return p.render(step, stmt)
 }
@@ -329,7 +342,7 @@ func errCannotTravel() error {
 func (p *readPlanner) judge() error {
 	plan := p.plan
 	plan.Strategy, plan.Reason = Scatter, "no one key is named, so each node runs its share"
-	if len(plan.Parts) == 0 || len(plan.Parts) == 1 && !plan.Final.ReadsTables && onlyMerges(p.a.root) {
+	if len(plan.Parts) == 0 || len(plan.Parts) == 1 && !p.unites && onlyMerges(p.a.root) {
 		return nil
 	}
 	plan.Strategy, plan.Reason = Gather, "a window, subquery or set operation needs the rows of several nodes in one place"

@@ -7,12 +7,13 @@ import (
 
 // sizes holds estimates of row counts. They decide only what moves, never the answer.
 type sizes struct {
-	// queries is by SQL, and parts by index.
+	// queries is by SQL and parts by index. items is for the current analysis.
+	items   map[*fromItem]float64
 	queries map[string]float64
 	parts   map[int]float64
 }
 
-func newSizes() sizes { return sizes{map[string]float64{}, map[int]float64{}} }
+func newSizes() sizes { return sizes{map[*fromItem]float64{}, map[string]float64{}, map[int]float64{}} }
 
 const (
 	// smallSide is how many times smaller one side of a join must be for its keys to be passed.
@@ -30,6 +31,16 @@ func (p *readPlanner) rows(item *fromItem) (float64, error) {
 	case item.node == nil:
 		return fewRows, nil
 	}
+	if rows, known := p.sizes.items[item]; known {
+		return rows, nil
+	}
+	rows, err := p.askRows(item)
+	p.sizes.items[item] = rows
+	return rows, err
+}
+
+// askRows has the planner of one of the item's nodes estimate its share.
+func (p *readPlanner) askRows(item *fromItem) (float64, error) {
 	step, nodes := p.readStep(item)
 	if step == nil {
 		nodes = p.scope.Snapshot.Home.Set()

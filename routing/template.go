@@ -27,6 +27,8 @@ const (
 	// literalHole and negatedHole take a literal of the statement, as it was written.
 	literalHole holeKind = 'l'
 	negatedHole holeKind = 'n'
+	// momentHole takes a literal that is cast to a date or a time, and so may be 'now'.
+	momentHole holeKind = 'm'
 	// clockHole takes the transaction's start time, or with index 1 the statement's.
 	clockHole holeKind = 'c'
 	// inputHole takes the parameter that carries one column of earlier rows.
@@ -45,13 +47,19 @@ func holeNode(kind holeKind, index int) *pg.Node {
 // locations are those of literals in text that are not pinned.
 func newTemplate(text *Text, stmt *pg.Node) (template, error) {
 	stmt = cloneNode(stmt)
+	var moment *pg.Node
 	walk(stmt, func(part proto.Message) bool {
 		node, _ := part.(*pg.Node)
+		if cast := node.GetTypeCast(); cast != nil && isMomentType(cast.TypeName) {
+			moment = cast.Arg
+		}
 		if constant := node.GetAConst(); constant != nil {
 			if i, negated, ok := text.literalAt(constant.Location); ok && !slices.Contains(text.pinned, i) {
 				kind := literalHole
 				if negated {
 					kind = negatedHole
+				} else if node == moment {
+					kind = momentHole
 				}
 				node.Node = holeNode(kind, i).Node
 			}
@@ -84,7 +92,11 @@ func (t template) appendTo(sql []byte, text *Text, clock Clock, other func(sql [
 		sql = append(sql, p.text...)
 		switch p.hole {
 		case noHole:
-		case literalHole:
+		case literalHole, momentHole:
+			if p.hole == momentHole && clock.Transaction != "" && equalFoldASCII(text.source(p.index), "'now'") {
+				sql = append(append(append(sql, '\''), clock.Transaction...), "'::pg_catalog.timestamptz"...)
+				break
+			}
 			sql = append(sql, text.source(p.index)...)
 		case negatedHole:
 			sql = append(append(append(sql, "(-"...), text.source(p.index)...), ')')

@@ -53,7 +53,7 @@ func (s *Session) planRead(x *execution, options routing.ReadOptions) (*readRun,
 	}
 	if !r.plan.ReadsOnce() && !r.canHoldSnapshots() {
 		// Parts that feed others then run twice, which must do no harm.
-		r.options.Sealed, r.options.Flat = true, x.plan.Effects.Any(catalog.Volatile|lastingEffects)
+		r.options.Sealed, r.options.Flat = true, x.plan.Effects.Any(catalog.Volatile|lastingEffects&^catalog.Locks)
 		if err := r.replan(); err != nil {
 			return nil, err
 		}
@@ -66,7 +66,9 @@ const lastingEffects = catalog.Writes | catalog.Locks | catalog.Notifies | catal
 
 // canHoldSnapshots reports whether the read is in a REPEATABLE READ transaction, or could be given one.
 func (r *readRun) canHoldSnapshots() bool {
-	return r.s.isolation() == routing.RepeatableRead || r.s.tx.phase == idle && !r.x.plan.Effects.Any(lastingEffects)
+	isolation := r.s.isolation()
+	return isolation == routing.RepeatableRead ||
+		isolation != routing.Serializable && r.s.tx.phase == idle && !r.x.plan.Effects.Any(lastingEffects)
 }
 
 func (r *readRun) replan() (err error) {

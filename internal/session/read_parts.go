@@ -34,8 +34,12 @@ func (r *readRun) runParts() error {
 	return nil
 }
 
+func (r *readRun) readsClock() bool {
+	return r.x.plan.Effects.Any(catalog.Clock) || r.x.args.Text.Momentary()
+}
+
 func (r *readRun) readClock() (err error) {
-	if r.x.plan.Effects.Any(catalog.Clock) {
+	if r.readsClock() {
 		r.clock, err = r.s.readClock(r.placed[0].First())
 	}
 	return err

@@ -12,7 +12,7 @@ import (
 // If any node declines, the whole read starts again on connections of its own.
 func (r *readRun) answerShared() (answered bool, err error) {
 	s, m := r.s, r.plan.Merge
-	if m == nil || m.Rank != "" || len(r.plan.Parts) > 0 || r.x.plan.Effects.Any(catalog.Clock) ||
+	if m == nil || m.Rank != "" || len(r.plan.Parts) > 0 || r.readsClock() ||
 		!s.mayShare(r.x) || !s.pools.Busy(s.wantOn(r.final().First())) {
 		return false, nil
 	}

@@ -115,6 +115,12 @@ DECLARE c CURSOR FOR SELECT id FROM orders WHERE account_id = 8 AND id = 2 FOR U
 FETCH c
 UPDATE orders SET note = 'here' WHERE CURRENT OF c RETURNING account_id, id
 ROLLBACK
+-- now-as-a-literal
+SELECT count(DISTINCT t) FROM (SELECT timestamp 'now' AS t FROM accounts) s
+-- system-table-in-a-transaction
+BEGIN
+SELECT count(*) FROM orders o JOIN pg_class c ON c.oid = 'accounts'::regclass AND c.relname::text > o.note
+COMMIT
 -- one-clock-in-a-transaction
 BEGIN
 CREATE TEMPORARY TABLE began ON COMMIT DROP AS SELECT now() AS t
