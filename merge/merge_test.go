@@ -110,7 +110,7 @@ func TestProcessHasABound(t *testing.T) {
 	budgets := make([]Budget, processShares+1)
 	for i := range budgets {
 		budgets[i] = config.NewBudget()
-		if err := budgets[i].take(2 * grain); (err != nil) != (i == processShares) {
+		if err := budgets[i].Take(2 * grain); (err != nil) != (i == processShares) {
 			t.Errorf("statement %d: %v", i, err)
 		}
 	}
