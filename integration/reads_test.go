@@ -35,6 +35,7 @@ func TestReads(t *testing.T) {
 	shop.Setup(t, "ANALYZE")
 	for name, test := range map[string]func(*testing.T, *harness.Cluster){
 		"plans": testPlans, "explain": testExplain, "pruning": testPruning, "binary": testBinaryRows, "stopping": testStopping,
+		"unbound": testUnboundParameter, "long": testLongQueries,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, shop) })
 	}
@@ -100,6 +101,29 @@ func testPruning(t *testing.T, shop *harness.Cluster) {
 		keys).Scan(&strategy, &nodes, &reason)
 	if err != nil || strategy != "scatter" || nodes != owners {
 		t.Errorf("got %s on %s, %v; want scatter on %s", strategy, nodes, err, owners)
+	}
+}
+
+func testUnboundParameter(t *testing.T, shop *harness.Cluster) {
+	_, err := shop.Connect(t).PgConn().Exec(t.Context(), "SELECT id FROM accounts LIMIT $1").ReadAll()
+	harness.WantError(t, err, "42P02")
+}
+
+func testLongQueries(t *testing.T, shop *harness.Cluster) {
+	repeat := func(n int, format, separator string) string {
+		parts := make([]string, n)
+		for i := range parts {
+			parts[i] = fmt.Sprintf(format, i+1)
+		}
+		return strings.Join(parts, separator)
+	}
+	for _, sql := range []string{
+		"SELECT count(*), avg(id) FROM accounts WHERE id IN (" + repeat(10000, "%d", ",") + ")",
+		"SELECT count(*) FROM devices JOIN accounts a ON a.id = account_id WHERE " + repeat(2000, "a.id = %d", " OR "),
+		"SELECT 0 UNION ALL " + repeat(40, "SELECT count(*) FROM orders WHERE id = %d", " UNION ALL "),
+		"SELECT count(*) FROM accounts a " + repeat(20, "LEFT JOIN products p%[1]d ON p%[1]d.id = a.id + %[1]d", " "),
+	} {
+		shop.Session(t).Compare(t, "", sql)
 	}
 }
 

@@ -24,7 +24,7 @@ func (p *readPlanner) normalize() (changed bool, err error) {
 	}
 	for link, b := range p.a.sublinks {
 		if b.view == nil && link.SubLinkType == pg.SubLinkType_EXISTS_SUBLINK {
-			changed = trimExists(b) || changed
+			changed = p.trimExists(b) || changed
 		}
 	}
 	for _, b := range blocks {
@@ -45,7 +45,7 @@ func (p *readPlanner) normalize() (changed bool, err error) {
 }
 
 // trimExists drops the columns, and if it stands alone the rows, that EXISTS does not look at.
-func trimExists(b *block) (changed bool) {
+func (p *readPlanner) trimExists(b *block) (changed bool) {
 	stmt := b.stmt
 	if len(b.from) == 0 || b.grouped() || b.limited() || len(stmt.DistinctClause)+len(stmt.SortClause) > 0 {
 		return false
@@ -53,7 +53,7 @@ func trimExists(b *block) (changed bool) {
 	if len(stmt.TargetList) == 1 && stmt.TargetList[0].GetResTarget().Val.GetColumnRef() != nil {
 		stmt.TargetList, changed = nil, true
 	}
-	if !b.correlated {
+	if !b.correlated && !all(p.tablesIn(b), func(table *fromItem) bool { return hasCopies(table.relation) }) {
 		stmt.LimitCount, stmt.LimitOption, changed = pg.MakeAConstIntNode(1, -1), pg.LimitOption_LIMIT_OPTION_COUNT, true
 	}
 	return changed

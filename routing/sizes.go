@@ -42,11 +42,12 @@ func (p *readPlanner) rows(item *fromItem) (float64, error) {
 // askRows has the planner of one of the item's nodes estimate its share.
 func (p *readPlanner) askRows(item *fromItem) (float64, error) {
 	step, nodes := p.readStep(item)
-	if step == nil {
+	switch {
+	case step == nil:
 		nodes = p.scope.Snapshot.Home.Set()
-	} else if step.rule != nil {
+	case step.rule != nil:
 		nodes = step.rule.nodes(p.args)
-	} else {
+	default:
 		nodes = nodes.First().Set()
 	}
 	filters := p.qualified(item, p.ownFilters(item, nodes))

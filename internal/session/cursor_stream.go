@@ -1,6 +1,7 @@
 package session
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -22,8 +23,8 @@ type cursorStream struct {
 	// rows is nil until the first FETCH.
 	rows merge.Stream
 	// position counts the rows that were passed. ended is true after the last.
-	position int64
-	ended    bool
+	position      int64
+	ended, failed bool
 }
 
 // A node formats at most this much at a time.
@@ -44,7 +45,17 @@ func (r *readRun) openCursorStream(declared *routing.Cursor) (*cursorStream, err
 
 func (c *cursorStream) forget() { c.run.budget.Release() }
 
+// fetch serves FETCH and MOVE. After an error, nobody knows which rows the client has.
 func (c *cursorStream) fetch(x *execution) error {
+	if c.failed {
+		return pgerr.New(pgerr.NotReady, fmt.Sprintf(`portal "%s" cannot be run`, c.declared.Name), "")
+	}
+	err := c.advance(x)
+	c.failed = err != nil
+	return err
+}
+
+func (c *cursorStream) advance(x *execution) error {
 	skip, count, err := c.span(x.plan.Cursor)
 	if err != nil {
 		return err

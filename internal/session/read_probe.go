@@ -1,10 +1,15 @@
 package session
 
 import (
+	"fmt"
+
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
+
+const undefinedParameter = "42P02"
 
 // These methods make a readRun a routing.Prober.
 
@@ -12,7 +17,10 @@ func (r *readRun) Check() error {
 	if r.x.stmt != nil {
 		return nil
 	}
-	_, err := r.s.describeRaw(r.x.sql, r.x.args.Types)
+	d, err := r.s.describeRaw(r.x.sql, r.x.args.Types)
+	if err == nil && len(d.params) > len(r.x.args.Params) {
+		return pgerr.New(undefinedParameter, fmt.Sprintf("there is no parameter $%d", len(r.x.args.Params)+1), "")
+	}
 	return err
 }
 

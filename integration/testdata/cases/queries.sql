@@ -121,6 +121,39 @@ SELECT count(DISTINCT t) FROM (SELECT timestamp 'now' AS t FROM accounts) s
 BEGIN
 SELECT count(*) FROM orders o JOIN pg_class c ON c.oid = 'accounts'::regclass AND c.relname::text > o.note
 COMMIT
+-- exists-in-a-replicated-table scatter
+SELECT id FROM accounts WHERE EXISTS (SELECT FROM countries WHERE name = 'Japan') AND country = (SELECT code FROM countries ORDER BY code DESC LIMIT 1)
+-- cursor-after-an-error
+BEGIN
+DECLARE c NO SCROLL CURSOR FOR SELECT id FROM accounts ORDER BY id
+SAVEPOINT s
+FETCH PRIOR c
+ROLLBACK TO s
+FETCH c
+ROLLBACK
+-- nested-ctes
+WITH a AS (SELECT * FROM accounts WHERE id < 50), b AS (SELECT a.id, count(d.id) AS n FROM a LEFT JOIN devices d ON d.account_id = a.id GROUP BY 1) SELECT * FROM b WHERE n >= (WITH a AS (SELECT avg(n) AS m FROM b) SELECT m FROM a)
+WITH RECURSIVE r (id, depth) AS (SELECT id, 0 FROM products WHERE id < 4 UNION SELECT o.id, depth + 1 FROM r JOIN orders o ON o.account_id = r.id WHERE depth < 3) CYCLE id SET looped USING path SELECT id, depth, looped FROM r
+WITH o AS (SELECT * FROM orders) SELECT status, count(*), (SELECT count(*) FROM o) FROM o GROUP BY 1
+-- values-and-arrays-as-tables
+SELECT v.n, a.name FROM (VALUES (1, 'x'), (2, 'y'), (999, 'z')) v (id, n) LEFT JOIN accounts a USING (id)
+SELECT u.ord, a.name FROM unnest($1::int8[]) WITH ORDINALITY u (id, ord) JOIN accounts a USING (id) ORDER BY 1 \bind {5,3,9}
+VALUES ((SELECT count(*) FROM accounts), (SELECT max(name) FROM products))
+SELECT x.* FROM accounts a, jsonb_to_record(meta) AS x (tier int) ORDER BY a.name LIMIT 3
+SELECT (jsonb_each_text(meta)).* FROM accounts ORDER BY value DESC, id LIMIT 3
+-- grouping-sets
+SELECT status, id % 2, grouping(status, id % 2), count(DISTINCT note), avg(total) FROM orders GROUP BY GROUPING SETS ((status, id % 2), (status), ())
+SELECT count(*) FROM orders WHERE false GROUP BY ()
+SELECT 'x', count(*) FROM orders WHERE false GROUP BY 1
+SELECT 'x' AS k, count(*) FROM orders GROUP BY k
+SELECT account_id, status, count(*) FROM orders GROUP BY account_id, CUBE (status)
+-- subquery-in-groups
+SELECT (SELECT name FROM countries WHERE code = a.country), count(*) FROM accounts a GROUP BY 1
+SELECT country, (SELECT name FROM countries WHERE code = country), sum((SELECT count(*) FROM orders WHERE account_id = a.id)) FROM accounts a GROUP BY country
+-- distinct-on-an-expression ordered
+SELECT DISTINCT ON (id % 3, status) account_id FROM orders ORDER BY id % 3, status, placed LIMIT 5 OFFSET 1
+SELECT DISTINCT ON (account_id) id FROM orders ORDER BY account_id, placed DESC LIMIT 5
+SELECT DISTINCT upper(note) FROM orders ORDER BY upper(note) DESC
 -- one-clock-in-a-transaction
 BEGIN
 CREATE TEMPORARY TABLE began ON COMMIT DROP AS SELECT now() AS t
