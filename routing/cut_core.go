@@ -17,6 +17,8 @@ type lift struct {
 	// values are the part's columns. keys holds the positions of those that it groups by.
 	values []*pg.Node
 	keys   []int
+	// aggregates is true if the part has a row for each group.
+	aggregates bool
 	// edits are made only once the part is known to work.
 	edits []func(carried func(i int) *pg.Node) error
 }
@@ -93,6 +95,13 @@ func (l *lift) apply(step *Step) (bool, error) {
 	for _, key := range l.keys {
 		stmt.GroupClause = append(stmt.GroupClause, pg.MakeAConstIntNode(int64(key+1), -1))
 	}
+	// Under GROUP BY a constant, a node without rows must not report a group.
+	if l.keys == nil && l.aggregates && l.b.stmt.GroupClause != nil {
+		var err error
+		if stmt.HavingClause, err = compose("pg_catalog.count(*) OPERATOR(pg_catalog.>) 0"); err != nil {
+			return false, err
+		}
+	}
 	rows, err := l.addBlockPart(step, l.b, stmt)
 	if rows == nil {
 		return false, err
@@ -125,7 +134,7 @@ func (p *readPlanner) cutRows(b *block, s *spread) (bool, error) {
 
 // cutGroups has each node group its own rows. The groups are then grouped again.
 func (p *readPlanner) cutGroups(b *block, s *spread) (bool, error) {
-	l := &lift{readPlanner: p, b: b}
+	l := &lift{readPlanner: p, b: b, aggregates: true}
 	if !b.grouped() || !all(b.aggregates, func(call *pg.FuncCall) bool { return p.splits(call, s) }) || !l.groupByKeys(s) {
 		return false, nil
 	}
