@@ -192,3 +192,15 @@ func TestTemporaryRelations(t *testing.T) {
 		t.Error("temporary objects raised the epoch")
 	}
 }
+
+func TestDroppingARebuiltIndexIsFollowed(t *testing.T) {
+	s := newSite(t)
+	c := s.start(s.config(1))
+	app := s.client(c, "app")
+	app.ddl("CREATE TABLE t (k int); CREATE UNIQUE INDEX i ON t (k)")
+	pgtest.Exec(t, app.conns[0], "REINDEX INDEX CONCURRENTLY i")
+	app.ddl("DROP INDEX i")
+	if diff := snapshotDiff(loadAfresh(t, c), c.State().Snapshot); diff != "" {
+		t.Fatal(diff)
+	}
+}

@@ -52,7 +52,8 @@ type inquiry struct {
 	Types      []uint32 `json:"types"`
 	Renamed    []uint32 `json:"renamed"`
 	// rewritten are the tables whose column values were computed anew.
-	rewritten []uint32
+	rewritten      []uint32
+	droppedIndexes []uint32
 }
 
 func (log *changeLog) inquiry(home bool) inquiry {
@@ -69,6 +70,8 @@ func (log *changeLog) inquiry(home bool) inquiry {
 			q.Relations = append(q.Relations, change.Object)
 		case "rewrite":
 			q.Relations, q.rewritten = append(q.Relations, change.Object), append(q.rewritten, change.Object)
+		case "index":
+			q.Relations, q.droppedIndexes = append(q.Relations, change.Object), append(q.droppedIndexes, change.Object)
 		case "type":
 			q.Types = append(q.Types, change.Object)
 		case "function":
@@ -87,7 +90,8 @@ func (q *inquiry) empty() bool {
 // update returns the mirror with the objects of q read again, and the relations
 // that were read. A nil mirror reads everything.
 func (m *mirror) update(ctx context.Context, via caller, node member, q inquiry) (*mirror, []*relationRow, error) {
-	if m == nil || q.Everything {
+	// REINDEX CONCURRENTLY gives an index a new OID unseen, and then its table is not known.
+	if m == nil || q.Everything || slices.ContainsFunc(q.droppedIndexes, func(oid uint32) bool { return m.relations[oid] == nil }) {
 		m, q = emptyMirror(), inquiry{Detail: q.Detail, Everything: true}
 	}
 	if q.empty() {

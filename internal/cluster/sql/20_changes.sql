@@ -43,6 +43,7 @@ BEGIN
     INSERT INTO pgshard.change (kind, object)
     SELECT DISTINCT CASE
             WHEN d.object_type IN ('extension', 'operator', 'domain constraint') THEN 'everything'
+            WHEN d.object_type = 'index' AND d.original THEN 'index'
             WHEN r.oid IS NOT NULL THEN 'relation'
             WHEN d.classid = 'pg_proc'::regclass THEN 'function'
             WHEN d.classid = 'pg_type'::regclass THEN 'type'
