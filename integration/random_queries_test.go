@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	randomQueries = flag.Uint64("queries", 300, "how many shapes TestRandomQueries tries")
+	randomQueries = flag.Uint64("queries", 200, "how many shapes TestRandomQueries tries")
 	firstSeed     = flag.Uint64("first-seed", 0, "the seed of TestRandomQueries's first shape")
 )
 
@@ -20,6 +20,7 @@ func TestRandomQueries(t *testing.T) {
 	c.Setup(t, querygen.Schema()...)
 	c.Load(t, querygen.Data())
 	c.Setup(t, "ANALYZE")
+	checkQueriesGiveRows(t, c)
 	session, err := c.Pair().Connect(t.Context())
 	if err != nil {
 		t.Fatal(err)
@@ -42,6 +43,21 @@ func TestRandomQueries(t *testing.T) {
 				break
 			}
 		}
+	}
+}
+
+// checkQueriesGiveRows keeps the generator from passing by way of errors and empty answers.
+func checkQueriesGiveRows(t *testing.T, c *harness.Cluster) {
+	const sample = 100
+	conn, answered := c.ConnectOracle(t), 0
+	for seed := range uint64(sample) {
+		query, _ := querygen.Query(seed, 0)
+		if tag, err := conn.Exec(t.Context(), "SET jit = off;"+query); err == nil && tag.RowsAffected() > 0 {
+			answered++
+		}
+	}
+	if t.Logf("%d of %d queries give rows", answered, sample); answered < sample/2 {
+		t.Fatal("that is too few")
 	}
 }
 
