@@ -105,6 +105,7 @@ func (r *Routing) read(l line) error {
 	return l.readBlock(
 		flagOption("strict", &r.Strict),
 		flagOption("replica_reads", &r.ReplicaReads),
+		durationOption("max_replica_lag", &r.MaxReplicaLag),
 	)
 }
 

@@ -56,9 +56,11 @@ type Routing struct {
 	// Refuse statements that would ship rows between nodes, so that they are
 	// caught in development.
 	Strict bool `json:"strict,omitempty"`
-	// Permit reads of one node on its replicas. The proxy sends every read to a
-	// primary regardless.
+	// Send reads of one node, outside a transaction, to its replicas. A client
+	// still reads its own writes.
 	ReplicaReads bool `json:"replica_reads,omitempty"`
+	// How old a replica's data may be for it to get reads. Default: 1s.
+	MaxReplicaLag caddy.Duration `json:"max_replica_lag,omitempty"`
 }
 
 // Merge bounds the combining of several nodes' answers.
@@ -109,8 +111,12 @@ func (c *Cluster) resolve(name string) (cluster.Config, error) {
 		ServicePassword: expand(c.ServiceRole.Password),
 		SlowStatement:   time.Duration(c.SlowStatement),
 		Layout:          expandLayout(c.Catalog, expand),
-		Routing:         routing.Config{Strict: c.Routing.Strict, ReplicaReads: c.Routing.ReplicaReads},
-		Merge:           merge.Config{MemoryLimit: c.Merge.MemoryLimit},
+		Routing: routing.Config{
+			Strict:        c.Routing.Strict,
+			ReplicaReads:  c.Routing.ReplicaReads,
+			MaxReplicaLag: time.Duration(c.Routing.MaxReplicaLag),
+		},
+		Merge: merge.Config{MemoryLimit: c.Merge.MemoryLimit},
 		Txn: txn.Config{
 			RecoveryInterval: time.Duration(c.Txn.RecoveryInterval),
 			DeadlockCheck:    time.Duration(c.Txn.DeadlockCheck),
@@ -169,6 +175,7 @@ func (c *Cluster) checkRanges() error {
 	}
 	return cmp.Or(
 		notNegative("slow_statement", c.SlowStatement),
+		notNegative("max_replica_lag", c.Routing.MaxReplicaLag),
 		notNegative("memory_limit", c.Merge.MemoryLimit),
 		notNegative("recovery_interval", c.Txn.RecoveryInterval),
 		notNegative("deadlock_check", c.Txn.DeadlockCheck),

@@ -83,6 +83,19 @@ func (p *page) node(n cluster.NodeStatus) {
 		state += ": " + strings.Join(strings.Fields(n.Fault), " ")
 	}
 	p.line("  %s\t%s\t%s", n.Name, n.Address, state)
+	for _, r := range n.Replicas {
+		p.replica(r)
+	}
+}
+
+func (p *page) replica(r cluster.ReplicaStatus) {
+	state := fmt.Sprintf("replica, %s behind", size(r.BehindBytes))
+	if r.Fault != "" {
+		state = "replica, OUT: " + strings.Join(strings.Fields(r.Fault), " ")
+	} else if r.ServesReads {
+		state += ", serves reads"
+	}
+	p.line("  \t%s\t%s", r.Address, state)
 }
 
 // table gives a split table a bar for each node, and any other one line.

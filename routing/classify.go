@@ -54,6 +54,7 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 		}
 		if plan.Repeatable {
 			plan.Lookup = s.lookupOf(text, stmt.GetSelectStmt())
+			plan.OnStandby = s.Config.ReplicaReads && plan.Kind == Read && s.readsOnlyUserTables(&reach)
 		}
 		plan.NoTables = len(reach.Reads)+len(reach.Writes) == 0 && !reach.Effects.Any(catalog.Opaque|catalog.Writes)
 		plan.ListsPrepared = plan.Kind == Read && s.readsPreparedView(stmt)

@@ -20,6 +20,8 @@ type Plan struct {
 	// Repeatable is true when running the statement twice is harmless: it only
 	// reads, takes no lock and reaches only built-in functions that are not volatile.
 	Repeatable bool
+	// OnStandby is true if replica reads are on, and a standby can run this Repeatable statement.
+	OnStandby bool
 	// ApartFromMoves is true if the statement is known to reach no table that is being moved.
 	ApartFromMoves bool
 	// Lookup is set for a Repeatable read of one row by a unique index.
@@ -30,8 +32,9 @@ type Plan struct {
 	NoTables bool
 	// NoSnapshot marks statements that leave a transaction's snapshot untaken, as LOCK does.
 	NoSnapshot bool
-	// QuickRuns is the sessions' tally of how the plan has fared, and all that changes in it.
-	QuickRuns atomic.Int32
+	// QuickRuns and PrimaryRuns are the sessions' tallies of how the plan has fared,
+	// and all that changes in it.
+	QuickRuns, PrimaryRuns atomic.Int32
 
 	// Control is set for the kinds from Begin on.
 	Control *Control

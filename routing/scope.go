@@ -4,6 +4,7 @@ package routing
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
@@ -14,6 +15,8 @@ type Config struct {
 	Strict bool
 	// ReplicaReads lets one-node reads go to replicas.
 	ReplicaReads bool
+	// MaxReplicaLag is how old the data of such a replica may be. Default: 1s.
+	MaxReplicaLag time.Duration
 }
 
 // ScopeSpec is everything besides its text that a statement's plan depends on.

@@ -18,6 +18,8 @@ type unfitError struct{ problem, remedy string }
 
 func (e *unfitError) Error() string { return e.problem + "; " + e.remedy }
 
+var errNotSuperuser = &unfitError{"the service role is not a superuser", "run ALTER ROLE ... SUPERUSER there"}
+
 // facts is what a server says of itself.
 type facts struct {
 	Major       int    `json:"major"`
@@ -57,7 +59,7 @@ func (f *facts) check(alone bool) error {
 	case f.Major < oldestMajor || f.Major > newestMajor:
 		return &unfitError{fmt.Sprintf("it runs Postgres %d", f.Major), fmt.Sprintf("use %d to %d", oldestMajor, newestMajor)}
 	case !f.Superuser:
-		return &unfitError{"the service role is not a superuser", "run ALTER ROLE ... SUPERUSER there"}
+		return errNotSuperuser
 	case f.Standby:
 		return &unfitError{"it is a standby", "give the primary's address, and list standbys on `replica` lines"}
 	case f.MaxPrepared == 0 && !alone:

@@ -4,7 +4,8 @@
 //
 // Three loops keep a Cluster current. follow loads what has changed on the nodes
 // and publishes a snapshot; converge records the declared layout and admits its
-// nodes; move brings the tables to it.
+// nodes; move brings the tables to it. If there are replicas, a lookout watches
+// every server, and says which is each node's primary.
 package cluster
 
 import (
@@ -48,6 +49,8 @@ type Config struct {
 type State struct {
 	Config   Config
 	Snapshot *catalog.Snapshot
+	// published is a moment by which the nodes had committed all that Snapshot shows.
+	published Moment
 }
 
 // Cluster is one proxy's hold on a set of nodes. It is safe for concurrent use.
@@ -68,6 +71,9 @@ type Cluster struct {
 	config   atomic.Pointer[Config]
 	identity atomic.Pointer[identity]
 	nodes    nodeTable
+	lookout  lookout
+	// lastWrite is a Moment; see NoteWrite.
+	lastWrite atomic.Int64
 	// view is the newest that was loaded. It reaches clients through state.
 	view   atomic.Pointer[view]
 	state  atomic.Pointer[State]
@@ -95,7 +101,7 @@ func New(name string, log *zap.Logger) *Cluster {
 	log = log.With(zap.String("cluster", name))
 	c := &Cluster{
 		log: log, pools: pool.NewSet(), txn: txn.New(log), planner: routing.NewPlanner(),
-		loading: make(chan struct{}, 1),
+		loading: make(chan struct{}, 1), lookout: lookout{known: timelines{}},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.following = newLoop(log, "cannot load the catalog", c.follow)
@@ -162,7 +168,7 @@ func (c *Cluster) Ready(ctx context.Context) (*State, error) {
 func (c *Cluster) publish() {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
-	c.state.Store(&State{Config: *c.config.Load(), Snapshot: c.view.Load().snapshot})
+	c.state.Store(&State{Config: *c.config.Load(), Snapshot: c.view.Load().snapshot, published: Now()})
 }
 
 // Log returns the logger, whose entries name the cluster.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,8 @@ type endpoint struct {
 	name           string
 	target         pgwire.Target
 	user, password string
+	// reign is set for the primary of a node that has replicas.
+	reign *reign
 }
 
 func (config *Config) endpoint(spec catalog.NodeSpec) endpoint {
@@ -59,16 +62,24 @@ func (e endpoint) poolConfig() (*pgxpool.Config, error) {
 	conn := config.ConnConfig
 	conn.User, conn.Password, conn.ConnectTimeout = e.user, e.password, connectTimeout
 	conn.RuntimeParams = serviceSettings
+	if e.reign != nil {
+		conn.DialFunc = e.reign.tie(conn.DialFunc)
+		config.BeforeConnect = func(context.Context, *pgx.ConnConfig) error { return e.reign.err() }
+	}
 	return config, nil
+}
+
+func (e endpoint) connect(ctx context.Context) (*pgx.Conn, error) {
+	config, err := e.poolConfig()
+	if err := cmp.Or(err, e.reign.err()); err != nil {
+		return nil, err
+	}
+	return pgx.ConnectConfig(ctx, config.ConnConfig)
 }
 
 // visit runs work on a connection of its own, whose identity is not checked.
 func (e endpoint) visit(ctx context.Context, work func(*pgx.Conn) error) error {
-	config, err := e.poolConfig()
-	if err != nil {
-		return err
-	}
-	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	conn, err := e.connect(ctx)
 	if err != nil {
 		return e.blame(err)
 	}

@@ -116,7 +116,11 @@ func (c *Cluster) prepare(ctx context.Context, conn *pgx.Conn, name string) erro
 	if err != nil {
 		return err
 	}
-	return installed.is(id.Cluster, name)
+	if err := installed.is(id.Cluster, name); err != nil {
+		return err
+	}
+	_, err = conn.Exec(ctx, "SELECT pgshard.note_promotion()")
+	return err
 }
 
 // hangs reports whether clients would wait for the node in vain. One that

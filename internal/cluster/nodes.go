@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"go.uber.org/zap"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
@@ -78,23 +79,33 @@ func (c *Cluster) arrange(members *roster) error {
 	t := &c.nodes
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	config := c.config.Load()
-	if t.config == config && t.members.Load() == members {
+	if t.config == c.config.Load() && t.members.Load() == members {
 		return nil
 	}
 	t.members.Store(members)
+	return c.openNodes()
+}
+
+// rearrange follows a change of a node's primary.
+func (c *Cluster) rearrange() {
+	c.nodes.mu.Lock()
+	defer c.nodes.mu.Unlock()
+	if err := c.openNodes(); err != nil {
+		c.log.Warn("cannot follow a change of primary", zap.Error(err))
+	}
+}
+
+// openNodes does the work of arrange, under the table's lock.
+func (c *Cluster) openNodes() error {
+	t := &c.nodes
+	config, members := c.config.Load(), t.roster()
 
 	old, nodes := t.all(), map[string]*node{}
-	specs := slices.Clone(config.Layout.Nodes)
-	for _, m := range members.Members {
-		specs = append(specs, m.Spec)
-	}
+	specs := config.specsWith(members)
+	c.watchServers(config, specs)
 	for _, spec := range specs {
-		if nodes[spec.Name] != nil {
-			continue
-		}
 		n := old[spec.Name]
-		if e := config.endpoint(spec); n == nil || n.endpoint != e {
+		if e := c.primary(config, spec); n == nil || n.endpoint != e {
 			var err error
 			if n, err = c.openNode(e); err != nil {
 				closeUnused(nodes, old)
@@ -102,6 +113,12 @@ func (c *Cluster) arrange(members *roster) error {
 			}
 		}
 		nodes[spec.Name] = n
+	}
+	// No client may keep a connection to a server that has been replaced.
+	for _, m := range members.Members {
+		if n := old[m.Name]; n != nil && n.reign.err() != nil {
+			c.shutPool(m, n.reign.err())
+		}
 	}
 	t.byName.Store(&nodes)
 	t.config = config
@@ -111,6 +128,17 @@ func (c *Cluster) arrange(members *roster) error {
 		c.tasks.Go(func() { closeUnused(old, nodes) })
 	}
 	return nil
+}
+
+// specsWith returns the declared nodes, and the members that are not among them.
+func (config *Config) specsWith(members *roster) []catalog.NodeSpec {
+	specs := slices.Clone(config.Layout.Nodes)
+	for _, m := range members.Members {
+		if !slices.ContainsFunc(specs, func(spec catalog.NodeSpec) bool { return spec.Name == m.Name }) {
+			specs = append(specs, m.Spec)
+		}
+	}
+	return specs
 }
 
 func closeUnused(nodes, used map[string]*node) {
@@ -128,7 +156,7 @@ func (c *Cluster) configureUsers(config *Config, members *roster, nodes map[stri
 	var coordinated []txn.Node
 	for _, m := range members.Members {
 		n := nodes[m.Name]
-		lent = append(lent, pool.Node{ID: m.ID, Name: m.Name, Target: n.target, IdentityQuery: identityQuery, Identity: id.answer(m.Name)})
+		lent = append(lent, id.poolNode(m.ID, n.endpoint))
 		coordinated = append(coordinated, txn.Node{ID: m.ID, Name: m.Name, Service: n.service})
 	}
 	c.pools.Configure(config.Pool, lent)
@@ -137,7 +165,11 @@ func (c *Cluster) configureUsers(config *Config, members *roster, nodes map[stri
 	}
 }
 
-// gatePools keeps clients off the members that hang, or whose OIDs are not yet known.
+func (id *identity) poolNode(slot catalog.NodeID, e endpoint) pool.Node {
+	return pool.Node{ID: slot, Name: e.name, Target: e.target, IdentityQuery: identityQuery, Identity: id.answer(e.name)}
+}
+
+// gatePools keeps clients off the members that hang, that have no primary, or whose OIDs are not yet known.
 func (c *Cluster) gatePools() {
 	t := &c.nodes
 	t.mu.Lock()
@@ -148,17 +180,19 @@ func (c *Cluster) gatePools() {
 		if n == nil || v == nil {
 			continue
 		}
-		down := n.hangs() || v.mirrors[m.Name] == nil
-		if down == t.gated.Has(m.ID) {
-			continue
+		if n.hangs() || n.reign.err() != nil || v.mirrors[m.Name] == nil {
+			c.shutPool(m, n.err())
+		} else if t.gated.Has(m.ID) {
+			t.gated &^= m.ID.Set()
+			c.pools.SetDown(m.ID, nil)
 		}
-		t.gated ^= m.ID.Set()
-		var cause error
-		if down {
-			cause = pgerr.New(pgerr.ConnectionFailure, fmt.Sprintf("node %s is not available", m.Name), explain(n.err()))
-		}
-		c.pools.SetDown(m.ID, cause)
 	}
+}
+
+// shutPool breaks clients' connections to a member, and refuses them new ones.
+func (c *Cluster) shutPool(m member, why error) {
+	c.nodes.gated |= m.ID.Set()
+	c.pools.SetDown(m.ID, pgerr.New(pgerr.ConnectionFailure, fmt.Sprintf("node %s is not available", m.Name), explain(why)))
 }
 
 // Service returns the service role's connections to a member, or nil for an

@@ -42,6 +42,8 @@ type NodeStatus struct {
 	Draining bool   `json:"draining"`
 	Healthy  bool   `json:"healthy"`
 	Fault    string `json:"fault,omitempty"`
+	// Replicas are the servers other than the current primary, which is at Address.
+	Replicas []ReplicaStatus `json:"replicas,omitempty"`
 }
 
 // PoolStatus is one role's connections to one node.
@@ -110,21 +112,17 @@ func (c *Cluster) viewWithin(ctx context.Context, timeout time.Duration) (*view,
 
 // Nodes returns what is known of each declared node and each member, without asking them.
 func (c *Cluster) Nodes() []NodeStatus {
-	members, specs := c.nodes.roster(), slices.Clone(c.config.Load().Layout.Nodes)
-	for _, m := range members.Members {
-		if !slices.ContainsFunc(specs, func(spec catalog.NodeSpec) bool { return spec.Name == m.Name }) {
-			specs = append(specs, m.Spec)
-		}
-	}
+	members := c.nodes.roster()
+	specs := c.config.Load().specsWith(members)
 	id, nodes := cmp.Or(c.identity.Load(), new(identity)), make([]NodeStatus, len(specs))
 	for i, spec := range specs {
 		fault := errUnchecked
 		if n := c.nodes.all()[spec.Name]; n != nil {
-			fault = n.err()
+			fault, spec.Address = n.err(), n.target.Address
 		}
 		nodes[i] = NodeStatus{
 			Name: spec.Name, Address: spec.Address, Home: spec.Name == id.Home, Member: members.isMember(spec.Name),
-			Draining: spec.Drain, Healthy: fault == nil, Fault: explain(fault),
+			Draining: spec.Drain, Healthy: fault == nil, Fault: explain(fault), Replicas: c.replicaStatus(spec.Name, spec.Address),
 		}
 	}
 	return nodes

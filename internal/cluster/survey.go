@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -24,6 +25,7 @@ type surveyed struct {
 }
 
 func takeSurvey(ctx context.Context, config *Config) *survey {
+	seen, known := sightServers(ctx, config)
 	ctx, cancel := context.WithTimeout(ctx, 2*connectTimeout)
 	defer cancel()
 	s := &survey{config: config, nodes: make([]surveyed, len(config.Layout.Nodes))}
@@ -31,6 +33,9 @@ func takeSurvey(ctx context.Context, config *Config) *survey {
 	for i, spec := range config.Layout.Nodes {
 		node := &s.nodes[i]
 		node.endpoint = config.endpoint(spec)
+		if node.aim(seen[spec.Name], known); node.err != nil {
+			continue
+		}
 		visits.Go(func() {
 			node.err = node.visit(ctx, func(conn *pgx.Conn) error {
 				found, err := readFacts(ctx, conn)
@@ -43,6 +48,45 @@ func takeSurvey(ctx context.Context, config *Config) *survey {
 	}
 	visits.Wait()
 	return s
+}
+
+// sightServers looks once at each node's servers, if any node has replicas.
+func sightServers(ctx context.Context, config *Config) (byNode map[string][]*sighting, known timelines) {
+	if !slices.ContainsFunc(config.Layout.Nodes, hasReplicas) {
+		return nil, nil
+	}
+	byNode, known = map[string][]*sighting{}, timelines{}
+	var looks sync.WaitGroup
+	for _, spec := range config.Layout.Nodes {
+		endpoints := config.endpoints(spec)
+		seen := make([]*sighting, len(endpoints))
+		byNode[spec.Name] = seen
+		for i, e := range endpoints {
+			looks.Go(func() {
+				o := &observer{endpoint: e}
+				defer o.close(ctx)
+				seen[i] = o.look(ctx)
+			})
+		}
+	}
+	looks.Wait()
+	for _, seen := range byNode {
+		for _, s := range seen {
+			known.learn(s)
+		}
+	}
+	return byNode, known
+}
+
+// aim points a node that has replicas at its primary.
+func (n *surveyed) aim(seen []*sighting, known timelines) {
+	if len(seen) < 2 {
+		return
+	}
+	primary, err := known.choose(seen)
+	if n.err = n.blame(err); err == nil {
+		n.target.Address = primary.address
+	}
 }
 
 func (s *survey) named(name string) *surveyed {

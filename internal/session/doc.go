@@ -3,8 +3,9 @@
 //
 // A statement flows one way. simple.go or extended.go reads it and has it planned,
 // which gives an execution. execute.go runs that: relay.go and share.go pass the
-// client's bytes to one node, and each other kind of plan has a run function in a
-// file of its own. Everything happens on the client's goroutine.
+// client's bytes to one node, replica.go to one of its replicas, and each other
+// kind of plan has a run function in a file of its own.
+// Everything happens on the client's goroutine.
 //
 // A run function has these to work with:
 //

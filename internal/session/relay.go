@@ -23,6 +23,11 @@ func (p *pipeline) reset() { p.branch, p.due = nil, p.due[:0] }
 
 // relay passes the client's statement to one node, and its answer back.
 func (s *Session) relay(x *execution, node catalog.NodeID) error {
+	if x.plan.OnStandby {
+		if answered, err := s.relayToReplica(x, node); answered || err != nil {
+			return err
+		}
+	}
 	if answered, err := s.relayShared(x, node); answered || err != nil {
 		return err
 	}

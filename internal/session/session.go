@@ -63,6 +63,8 @@ type Session struct {
 	temporary *routing.Temporary
 	// seeded is true once the client has seeded random().
 	seeded bool
+	// wrote is when the client last wrote, perhaps on an earlier connection.
+	wrote cluster.Moment
 
 	statements     map[string]*statement
 	statementBytes int
@@ -97,7 +99,7 @@ type scoping struct {
 func newSession(srv *Server, c client) *Session {
 	s := &Session{
 		server: srv, cluster: c.cluster, pass: c.cluster.NewPass(), pools: c.cluster.Pools(), login: c, meter: c.cluster.Activity.Meter(),
-		conn: c.conn, in: pgwire.NewReader(c.conn, clientBufferSize),
+		conn: c.conn, in: pgwire.NewReader(c.conn, clientBufferSize), wrote: c.cluster.LastWrite(),
 		statements: map[string]*statement{}, portals: map[string]*portal{}, kept: map[catalog.NodeID]*pool.Conn{},
 	}
 	s.in.Limit = maxMessageSize

@@ -268,6 +268,7 @@ func (s *Session) release(committed bool) {
 		if changed || !committed && !b.begun && tx.effects.Any(catalog.ChangesSettings) {
 			b.conn.Settings = pool.Settings{}
 		}
+		s.noteWrites(b)
 		s.giveBack(b)
 	}
 	if tx.phase != idle {

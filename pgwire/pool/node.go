@@ -28,11 +28,13 @@ type nodePool struct {
 
 	mu sync.Mutex
 	// node is nil while no node has this ID.
-	node   *Node
-	down   error
-	queues map[*Role]*queue
-	conns  map[*Conn]struct{}
-	slots  int
+	node *Node
+	down error
+	// outages counts the times that down was set.
+	outages int
+	queues  map[*Role]*queue
+	conns   map[*Conn]struct{}
+	slots   int
 	// waiting counts the waiters of all queues, and turns numbers them.
 	waiting int
 	turns   uint64
@@ -58,6 +60,7 @@ type queue struct {
 type generation struct {
 	node     *Node
 	defaults *string
+	outages  int
 }
 
 type waiter struct {
@@ -91,7 +94,9 @@ func (p *nodePool) queueOf(role *Role) *queue {
 	return q
 }
 
-func (q *queue) generation() generation { return generation{q.node.node, q.role.defaults.Load()} }
+func (q *queue) generation() generation {
+	return generation{q.node.node, q.role.defaults.Load(), q.node.outages}
+}
 
 func (p *nodePool) refusal() error {
 	if p.node == nil {

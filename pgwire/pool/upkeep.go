@@ -22,6 +22,11 @@ func (q *queue) replace(ctx context.Context, old *Conn, under generation) (*Conn
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.conns, old)
+	// SetDown could not break a connection that was still being made.
+	if err == nil && p.outages != under.outages {
+		conn.Close()
+		err = Unreachable(under.node.Name, errors.New("it went out of service"))
+	}
 	if err != nil {
 		q.free(nil)
 		p.serve()
@@ -110,6 +115,7 @@ func (p *nodePool) setDown(cause error) {
 	if p.down = cause; cause == nil {
 		return
 	}
+	p.outages++
 	for conn := range p.conns {
 		conn.Close()
 	}
