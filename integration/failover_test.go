@@ -1,11 +1,13 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/caddy-pgshard/caddy-pgshard/integration/harness"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/localpg"
@@ -79,7 +81,7 @@ func restartServer(t *testing.T, server *localpg.Server) {
 // touchTill writes to a till without changing it, and returns the port of the server that did.
 func touchTill(t *testing.T, conn *pgx.Conn, id int) (port int, err error) {
 	t.Helper()
-	err = conn.QueryRow(t.Context(), "UPDATE tills SET cash = cash WHERE id = $1 RETURNING inet_server_port()", id).Scan(&port)
+	err = conn.QueryRow(t.Context(), "UPDATE tills SET cash = cash WHERE id = $1 RETURNING current_setting('port')::int", id).Scan(&port)
 	return port, err
 }
 
@@ -95,7 +97,8 @@ func awaitRefusal(t *testing.T, conn *pgx.Conn, id int, reason string) {
 	t.Helper()
 	harness.Eventually(t, "an error that says "+reason, func() bool {
 		_, err := touchTill(t, conn, id)
-		return err != nil && strings.Contains(err.Error(), reason)
+		failure, ok := errors.AsType[*pgconn.PgError](err)
+		return ok && strings.Contains(failure.Detail+failure.Hint, reason)
 	})
 }
 
@@ -231,7 +234,7 @@ func TestOtherKeysWorkWhileANodeIsAway(t *testing.T) {
 
 				for _, sql := range []string{fmt.Sprint("SELECT cash FROM tills WHERE id = ", away), "SELECT id FROM tills", "UPDATE tills SET cash = 1"} {
 					results, err := conn.PgConn().Exec(t.Context(), sql).ReadAll()
-					wantMatches(t, harness.WantError(t, err, pgerr.ConnectionFailure).Message, "node "+name)
+					wantMatches(t, harness.WantError(t, err, pgerr.ConnectionFailure).Message, `node "?`+name)
 					if len(results) > 0 && results[0].CommandTag.String() != "" {
 						t.Errorf("%s was answered with %s", sql, results[0].CommandTag)
 					}

@@ -13,7 +13,7 @@ import (
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 )
 
-const tillPortSQL = "SELECT inet_server_port() FROM tills WHERE id = 2"
+const tillPortSQL = "SELECT current_setting('port')::int FROM tills WHERE id = 2"
 
 func awaitReadsOn(t *testing.T, conn *pgx.Conn, server *localpg.Server) {
 	t.Helper()
@@ -53,13 +53,13 @@ func TestReplicaReads(t *testing.T) {
 	t.Run("only plain reads of one node", func(t *testing.T) {
 		pgtest.Exec(t, conn, "CREATE SEQUENCE s; SELECT nextval('s'); CREATE UNLOGGED TABLE scratch AS SELECT 1 AS n")
 		harness.Eventually(t, "a read on the home node's replica", func() bool {
-			return pgtest.Value[int](t, conn, "SELECT inet_server_port() FROM tills WHERE id = 1") == homeReplica.Port()
+			return pgtest.Value[int](t, conn, "SELECT current_setting('port')::int FROM tills WHERE id = 1") == homeReplica.Port()
 		})
 		wantValue(t, conn, 1, "SELECT last_value FROM s, tills WHERE id = 1")
 		wantValue(t, conn, 1, "SELECT n FROM scratch")
 		awaitReadsOn(t, conn, replica)
 		wantMatches(t, mustCaddy(t, c.Proxy, "status"), replica.Addr()+` +replica, .* behind, serves reads`)
-		wantValue(t, conn, primary.Port(), "SELECT max(inet_server_port()) FILTER (WHERE id = 2) FROM tills")
+		wantValue(t, conn, primary.Port(), "SELECT max(current_setting('port')::int) FILTER (WHERE id = 2) FROM tills")
 		wantValue(t, conn, primary.Port(), tillPortSQL+" FOR SHARE")
 		pgtest.Exec(t, conn, "BEGIN")
 		wantValue(t, conn, primary.Port(), tillPortSQL)
@@ -133,7 +133,7 @@ func TestReplicaReads(t *testing.T) {
 }
 
 // slowReadSQL takes hours on the server at port $1, and no time on any other.
-const slowReadSQL = `SELECT inet_server_port() FROM tills WHERE id = 2 AND (inet_server_port() <> $1
+const slowReadSQL = `SELECT current_setting('port')::int FROM tills WHERE id = 2 AND (current_setting('port')::int <> $1
 	OR (SELECT count(*) FROM generate_series(1, 9000) a, generate_series(1, 9000) b, generate_series(1, 9000 + cash) c) > 0)`
 
 func readSlowlyOn(t *testing.T, conn *pgx.Conn, server *localpg.Server) (port int) {

@@ -66,8 +66,11 @@ func (e *rivalsError) Error() string {
 
 // choose returns the one primary among all of a node's servers, the declared one first.
 func (t timelines) choose(seen []*sighting) (*sighting, error) {
-	installed := slices.ContainsFunc(seen, func(s *sighting) bool { return s.installed })
-	primaries := slices.DeleteFunc(slices.Clone(seen), func(s *sighting) bool { return !s.isPrimary() || s.installed != installed })
+	primaries := slices.DeleteFunc(slices.Clone(seen), func(s *sighting) bool { return !s.isPrimary() })
+	// A blank server is no rival to one that holds the node's database.
+	if slices.ContainsFunc(primaries, func(s *sighting) bool { return s.installed }) {
+		primaries = slices.DeleteFunc(primaries, func(s *sighting) bool { return !s.installed })
+	}
 	if len(primaries) == 0 {
 		return nil, cmp.Or(seen[0].err, errNoPrimary)
 	}

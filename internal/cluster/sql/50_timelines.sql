@@ -27,7 +27,7 @@ LANGUAGE plpgsql SET lock_timeout = '1s'
 AS $$
 DECLARE
     epochs_skipped CONSTANT integer := 1000000;
-    own integer := ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32);
+    own integer := ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::integer;
 BEGIN
     IF own > 1 AND (SELECT pgshard.record_timeline(node, system_identifier, own) FROM pgshard.identity, pg_control_system()) THEN
         UPDATE pgshard.epoch SET epoch = epoch + epochs_skipped;
