@@ -62,8 +62,8 @@ func TestPlacementMistakes(t *testing.T) {
 		"EXECUTE DIRECT ON NODE n9 'SELECT 1'":                "42704",
 		"EXECUTE DIRECT ON NODE n1 'SELECT 1; COMMIT'":        "0A000",
 	} {
-		wantFailure(t, conn, sql, code)
-		wantFailure(t, conn, "SELECT 1; "+sql, code)
+		_ = wantFailure(t, conn, sql, code)
+		_ = wantFailure(t, conn, "SELECT 1; "+sql, code)
 	}
 	wantSameOnNodes(t, c, "SELECT to_regclass('t'), to_regclass('declared')")
 }
@@ -81,7 +81,7 @@ func TestLookingInside(t *testing.T) {
 	wantText(t, conn, "SELECT count(DISTINCT partition), count(DISTINCT node) FROM pgshard.partitions", "256 3")
 
 	execEach(t, conn, "BEGIN", "EXECUTE DIRECT ON (n2) $$SELECT set_config('a.b', 'c', false)$$", "UPDATE t SET v = 0", "COMMIT")
-	wantFailure(t, conn, "EXECUTE DIRECT ON NODE n2 'WITH d AS (DELETE FROM t) SELECT 1'", "25006")
+	_ = wantFailure(t, conn, "EXECUTE DIRECT ON NODE n2 'WITH d AS (DELETE FROM t) SELECT 1'", "25006")
 }
 
 func TestLookingInsideRespectsGrants(t *testing.T) {
@@ -96,7 +96,7 @@ func TestLookingInsideRespectsGrants(t *testing.T) {
 	for _, sql := range []string{
 		"SELECT pgshard.node_of('t', '1')", "EXECUTE DIRECT ON NODE n2 'TABLE t'", "ALTER TABLE t TO NODE n1", "CREATE NODE GROUP g WITH n1",
 	} {
-		wantFailure(t, guest, sql, "42501")
+		_ = wantFailure(t, guest, sql, "42501")
 	}
 	execEach(t, c.Connect(t), "GRANT SELECT (id) ON t TO "+role)
 	wantText(t, guest, "SELECT sum(rows) FROM pgshard.tables", "60")

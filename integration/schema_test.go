@@ -90,7 +90,7 @@ func TestDDLWaitingOnOneNodeLeavesTheOthersFree(t *testing.T) {
 		wantText(t, reader, "SELECT * FROM t WHERE id = "+key, key+" "+key)
 	}
 	execEach(t, reader, "SET lock_timeout = '100ms'")
-	wantFailure(t, reader, "ALTER TABLE t ADD COLUMN x int", "55P03")
+	_ = wantFailure(t, reader, "ALTER TABLE t ADD COLUMN x int", "55P03")
 
 	execEach(t, blocker, "COMMIT")
 	if err := migration.Wait(); err != nil {

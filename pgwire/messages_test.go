@@ -36,7 +36,7 @@ func FuzzMessages(f *testing.F) {
 			}
 			_, _, _ = DecodeExecute(frame)
 			_, _ = DecodeRowDescription(frame)
-			DecodeError(frame)
+			_ = DecodeError(frame)
 			MapRowDescription(frame, map[uint32]uint32{25: 26})
 		}
 	})

@@ -184,14 +184,6 @@ func (s *Session) peekClient() (pgwire.Frame, error) {
 	return s.in.Peek()
 }
 
-// readClient returns the client's next message in mid-statement. It does not flush.
-func (s *Session) readClient() (pgwire.Frame, error) {
-	if _, err := s.peekClient(); err != nil {
-		return nil, err
-	}
-	return s.in.Next()
-}
-
 // wake makes a session that waits for its client look around. Any goroutine may call it.
 func (s *Session) wake() { _ = s.conn.SetReadDeadline(time.Unix(1, 0)) }
 

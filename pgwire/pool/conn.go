@@ -166,6 +166,7 @@ func (c *Conn) Append(typ byte, body []byte) { c.out = pgwire.AppendFrame(c.out,
 // QueuedColumns and AnsweredColumns hold a note on the rows of the newest request,
 // and of the one that is being answered.
 func (c *Conn) QueuedColumns() *pgwire.BinaryColumns   { return &c.requests[len(c.requests)-1].columns }
+// AnsweredColumns returns that note for the request being answered.
 func (c *Conn) AnsweredColumns() *pgwire.BinaryColumns { return &c.requests[c.answered].columns }
 
 // Queued returns the number of bytes that the next Flush will write.

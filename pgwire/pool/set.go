@@ -62,8 +62,8 @@ func (s *Set) Configure(config Config, nodes []Node) {
 	}
 }
 
-// SetDown, given an error, breaks a node's connections and answers all who want
-// one with that error. Given nil, it lends connections again.
+// SetDown breaks a node's connections and answers all who want one with
+// the cause. Given nil, it lends connections again.
 func (s *Set) SetDown(node catalog.NodeID, cause error) { s.nodes[node].setDown(cause) }
 
 // Close closes every connection that is not lent, and the others as they return.
