@@ -107,4 +107,15 @@ func TestWritersOfCopiesDoNotDeadlock(t *testing.T) {
 	if n := pgtest.Value[int](t, conn, "SELECT n FROM r WHERE id = 1"); n != 72 {
 		t.Errorf("the row was incremented %d times, want 72", n)
 	}
+
+	// A row that comes and goes is not on every copy at the same moment.
+	runClients(t, c, 6, 16, func(client, round int) string {
+		return []string{
+			"INSERT INTO r VALUES (1, 0), (2, 0) ON CONFLICT (id) DO UPDATE SET n = r.n + 1",
+			"DELETE FROM r WHERE id = 1",
+			"UPDATE r SET n = n + 1 WHERE id < 3",
+			"INSERT INTO r VALUES (1, 0) ON CONFLICT DO NOTHING",
+		}[(client+round)%4]
+	})
+	wantEqualCopies(t, c, "r")
 }

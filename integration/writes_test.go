@@ -16,10 +16,12 @@ import (
 )
 
 func TestNoUpdateIsLost(t *testing.T) {
-	c := harness.New(t, "table keyed hash id\ntable bare hash id\ntable steps hash step")
+	// With one row on each node, a deadlock could only come from the order of the nodes.
+	const pins = " {\npin 1 n1\npin 2 n2\npin 3 n3\n}\n"
+	c := harness.New(t, "table keyed hash id"+pins+"table bare hash id"+pins+"table steps hash step")
 	conn := c.Connect(t)
 	pgtest.Exec(t, conn, `CREATE TABLE keyed (id int PRIMARY KEY, n int); CREATE TABLE bare (id int, n int); CREATE TABLE steps (step int, id int);
-		INSERT INTO keyed SELECT generate_series(1, 6), 0; INSERT INTO bare TABLE keyed; INSERT INTO steps SELECT 1, id FROM keyed`)
+		INSERT INTO keyed SELECT generate_series(1, 3), 0; INSERT INTO bare TABLE keyed; INSERT INTO steps SELECT 1, id FROM keyed`)
 	for _, table := range []string{"keyed", "bare"} {
 		runClients(t, c, 4, 12, func(client, round int) string {
 			return fmt.Sprintf([]string{
@@ -29,8 +31,8 @@ func TestNoUpdateIsLost(t *testing.T) {
 				"MERGE INTO %s t USING steps s ON s.id = t.id WHEN MATCHED THEN UPDATE SET n = n + step",
 			}[(client+round)%4], table)
 		})
-		if sum := pgtest.Value[int](t, conn, "SELECT sum(n) FROM "+table); sum != 6*48 {
-			t.Errorf("%s was incremented %d times, want %d", table, sum, 6*48)
+		if sum := pgtest.Value[int](t, conn, "SELECT sum(n) FROM "+table); sum != 3*48 {
+			t.Errorf("%s was incremented %d times, want %d", table, sum, 3*48)
 		}
 	}
 }

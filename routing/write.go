@@ -302,8 +302,12 @@ func (s *Scope) planAgain(text *Text) *WritePlan {
 	if s.planRewrite(plan, text, false) != nil {
 		return nil
 	}
-	if change := plan.Change; change != nil && (change.SplitsTwins || change.Merges && s.Config.Strict) {
-		return nil
+	if change := plan.Change; change != nil {
+		// A query meets the policies for SELECT, which the write itself may not.
+		if change.SplitsTwins || change.Merges && s.Config.Strict || change.Target.Table.RowSecurity && !change.readsColumns {
+			return nil
+		}
+		change.LockFirst = change.lockFirst
 	}
 	return plan
 }

@@ -23,6 +23,13 @@ type Change struct {
 	// identity lists the columns of Pick that tell the target's rows apart.
 	identity []int
 	lock     string
+	// LockFirst is set if each node can find its own rows. It locks them in the order
+	// in which the statement itself would, and so as others of its kind do.
+	LockFirst string
+	lockFirst string
+	// Missed is set if the statement reads no table but its target. On a node that has
+	// run the statement as it stands, it gives a row if it would now match further ones.
+	Missed string
 	// LockAll locks every row. It is set if a row that has changed cannot be found again, for lack of a key.
 	LockAll string
 	// Actions are in the order in which to run them.
@@ -32,6 +39,8 @@ type Change struct {
 	// SplitsTwins is true if the statement could treat equal rows differently,
 	// and only their content identifies them.
 	SplitsTwins bool
+	// readsColumns is true if the statement itself reads a column of the target.
+	readsColumns bool
 }
 
 // The first columns of Change.Pick.
@@ -80,6 +89,8 @@ type changePlanner struct {
 	outputs []string
 	// matchRow joins the target to the rows that were picked.
 	matchRow string
+	// locking is the clause that locks the target's rows.
+	locking string
 	// ctes names the WITH queries of the statement.
 	ctes []string
 }
@@ -92,7 +103,9 @@ func (s *Scope) newChangePlanner(stmt *pg.Node, t *Target, events catalog.Events
 	}
 	s.addCode(t, events)
 	twins := s.primaryKey(t) == nil && (mentionsColumn(stmt, "ctid", "xmin") || s.callsVolatile(stmt))
-	return &changePlanner{scope: s, target: t, ctes: ctes, change: &Change{Target: t, SplitsTwins: twins}}
+	p := &changePlanner{scope: s, target: t, ctes: ctes, change: &Change{Target: t, SplitsTwins: twins}}
+	p.change.readsColumns = slices.ContainsFunc(find[*pg.ColumnRef](stmt), p.isTargets)
+	return p
 }
 
 // callsVolatile looks at the calls in part, not at the triggers and defaults of what it writes.
@@ -126,8 +139,22 @@ func (s *Scope) planChange(stmt *pg.Node, t *Target, parts changeParts) (*Change
 		p.update(action, set, returning)
 	}
 	from := append([]*pg.Node{rangeVarNode(parts.relation)}, parts.from...)
-	p.change.Pick = p.with(parts.with) + selectList(p.outputs, 0) + p.fromWhere(from, parts.where)
+	with, search := p.with(parts.with), p.fromWhere(from, parts.where)
+	p.change.Pick, p.change.lockFirst = with+selectList(p.outputs, 0)+search, p.lockSQL(with, search)
+	if len(find[*pg.RangeVar](stmt)) == 1 && t.named == t.Table && !s.callsVolatile(parts.where) {
+		unwritten := p.parsed(t.ref("xmin") + " OPERATOR(pg_catalog.<>) ALL (" + ownTransactions + ")")
+		p.change.Missed = with + "SELECT true" + p.fromWhere(from, andNode(parts.where, unwritten)) + " LIMIT 1"
+	}
 	return p.change, p.err
+}
+
+// ownTransactions is an array of the ids of the backend's transaction and open savepoints.
+const ownTransactions = `ARRAY(SELECT l.transactionid FROM pg_catalog.pg_locks AS l
+	WHERE l.pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid() AND l.transactionid IS NOT NULL)`
+
+// lockSQL locks the target's rows that a FROM and WHERE find.
+func (p *changePlanner) lockSQL(with, search string) string {
+	return fmt.Sprintf("%sSELECT pg_catalog.count(*) FROM (SELECT%s %s) AS locked", with, search, p.locking)
 }
 
 // changeParts are what UPDATE and DELETE have in common.
@@ -158,11 +185,12 @@ func (p *changePlanner) identify(action string, read []*pg.Node, deletes bool) {
 	p.outputs = append([]string{action, version, p.keyHash(), mayLock}, key...)
 
 	locking := fmt.Sprintf("FOR %s OF %s", strength, sqltext.Ident(t.alias))
+	p.locking = locking
 	unchanged := version + " OPERATOR(pg_catalog.=) " + rowsColumn(pickVersion)
 	sameRow := unchanged
 	if p.matchRow = unchanged; key == nil {
 		p.change.identity = []int{pickVersion}
-		p.change.LockAll = fmt.Sprintf("SELECT pg_catalog.count(*) FROM (SELECT FROM %s %s) AS locked", t.from, locking)
+		p.change.LockAll = p.lockSQL("", " FROM "+t.from)
 	} else {
 		equal := make([]string, len(key))
 		for i, column := range key {

@@ -40,7 +40,8 @@ func (s *Scope) planMerge(stmt *pg.Node, t *Target) (*Change, error) {
 	p.identify(p.chooseClause(matched), p.readByMerge(merge, matched), onlyDeletes)
 	p.planMatched(matched, merge.JoinCondition)
 	target := rangeVarNode(merge.Relation)
-	pick := selectList(p.outputs, 0) + p.fromWhere([]*pg.Node{target, merge.SourceRelation}, merge.JoinCondition)
+	with, search := p.with(merge.WithClause), p.fromWhere([]*pg.Node{target, merge.SourceRelation}, merge.JoinCondition)
+	pick := selectList(p.outputs, 0) + search
 	if len(unmatched) > 0 {
 		first := len(p.outputs)
 		p.planUnmatched(unmatched)
@@ -48,7 +49,7 @@ func (s *Scope) planMerge(stmt *pg.Node, t *Target) (*Change, error) {
 			pick, selectList(p.outputs[first:], first), p.fromWhere([]*pg.Node{merge.SourceRelation}, nil),
 			p.fromWhere([]*pg.Node{target}, merge.JoinCondition))
 	}
-	p.change.Pick = p.with(merge.WithClause) + pick
+	p.change.Pick, p.change.lockFirst = with+pick, p.lockSQL(with, search)
 	return p.change, p.err
 }
 

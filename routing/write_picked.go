@@ -56,16 +56,18 @@ func (p *Picked) Len() int { return len(p.existing) }
 
 // SameRows reports whether both have the same versions of the same rows.
 func (p *Picked) SameRows(other *Picked) bool {
-	return slices.Equal(p.versions(), other.versions())
+	return p.Len() == other.Len() && p.within(other, p.change.matchColumns())
 }
 
-func (p *Picked) versions() []string {
-	versions := make([]string, len(p.existing))
-	for i, row := range p.existing {
-		versions[i] = string(appendValues(nil, row.values, p.change.matchColumns()))
+// Within reports whether other has all of p's rows, in any version.
+func (p *Picked) Within(other *Picked) bool { return p.within(other, p.change.identity) }
+
+func (p *Picked) within(other *Picked, columns []int) bool {
+	known := map[string]bool{}
+	for _, row := range other.existing {
+		known[string(appendValues(nil, row.values, columns))] = true
 	}
-	slices.Sort(versions)
-	return versions
+	return all(p.existing, func(row pickedRow) bool { return known[string(appendValues(nil, row.values, columns))] })
 }
 
 func appendValues(key []byte, row [][]byte, columns []int) []byte {

@@ -2,13 +2,10 @@ package session
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 
-	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
-	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
@@ -22,23 +19,36 @@ type part struct {
 	count   int64
 }
 
+// sameParts gives each branch the same SQL.
+func sameParts(branches []*branch, sql string, row func(pgwire.Frame) error) []*part {
+	parts := make([]*part, len(branches))
+	for i, b := range branches {
+		parts[i] = &part{branch: b, command: routing.Command{SQL: sql}, to: receiver{row: row}}
+	}
+	return parts
+}
+
 // deliver runs a write on its nodes, and returns how many rows it wrote.
 func (r *writeRun) deliver(d *routing.Delivery, to receiver) (int64, error) {
 	branches, err := r.joinTarget(d.Target, d.Nodes)
 	if err != nil {
 		return 0, err
 	}
+	switch {
+	case d.Target.Copied():
+		return r.writeCopies(d, branches, to)
+	case d.Owners != nil && len(to.formats) > 0 && len(branches) > 1:
+		return r.writeInOrder(d, partsOf(d, branches, to), to)
+	}
+	return r.runParts(partsOf(d, branches, to), d.Locks)
+}
+
+func partsOf(d *routing.Delivery, branches []*branch, to receiver) []*part {
 	parts := make([]*part, len(branches))
 	for i, b := range branches {
 		parts[i] = &part{branch: b, command: d.Command(b.node), to: to}
 	}
-	switch {
-	case d.Target.Copied():
-		return r.writeCopies(d, parts)
-	case d.Owners != nil && len(to.formats) > 0 && len(parts) > 1:
-		return r.writeInOrder(d, parts, to)
-	}
-	return r.runParts(parts, d.Locks)
+	return parts
 }
 
 // joinTarget returns the branches on which a table is about to be written.
@@ -176,67 +186,4 @@ func (r *writeRun) writeInOrder(d *routing.Delivery, parts []*part, to receiver)
 		}
 	}
 	return count, err
-}
-
-// writeCopies writes a replicated table. The first copy answers for all, and goes
-// first, so that writers who need the same rows meet there.
-func (r *writeRun) writeCopies(d *routing.Delivery, parts []*part) (int64, error) {
-	first, others := parts[0], parts[1:]
-	var written [][]byte
-	if mend := d.Target.Mend; mend != nil && !d.Deletes {
-		first.addOutput(mend.Row, func(row []byte) error {
-			written = append(written, bytes.Clone(row))
-			return r.budget.Take(len(row) + sliceHeader)
-		})
-	}
-	if _, err := r.runParts(parts[:1], true); err != nil {
-		return 0, err
-	}
-	for _, p := range others {
-		p.quiet, p.command.Returning, p.to = true, "", receiver{}
-	}
-	if _, err := r.runParts(others, false); err != nil {
-		return 0, err
-	}
-	for _, p := range others {
-		if p.count != first.count {
-			return 0, errCopiesRaced(d.Target)
-		}
-		if len(written) > 0 {
-			if err := r.mend(p.branch, d.Target, written); err != nil {
-				return 0, err
-			}
-		}
-	}
-	return first.count, nil
-}
-
-func errCopiesRaced(target *routing.Target) error {
-	return pgerr.New(pgerr.SerializationFailure,
-		fmt.Sprintf("could not write the same rows in every copy of %s", target.Table.Name),
-		"Another transaction was committing to the table: run this one again. If that does not help, run `caddy pgshard verify`.")
-}
-
-// mend overwrites what a copy's own triggers made of the rows.
-func (r *writeRun) mend(b *branch, target *routing.Target, rows [][]byte) error {
-	types, binding, err := bindArrays(nil, &textBinding, [][][]byte{rows})
-	if err != nil {
-		return err
-	}
-	setRole := func(role string) error {
-		return b.exec("SELECT pgshard.set_replication_role(" + sqltext.Literal(role) + ")")
-	}
-	return r.s.cluster.PermitReplicationRole(r.s.ctx, b.node, b.PID(), func() error {
-		if err := setRole("replica"); err != nil {
-			return err
-		}
-		b.send([]byte(target.Mend.SQL), types, binding, false)
-		if tag, err := b.finish(); err != nil {
-			return err
-		} else if tagCount(tag) != int64(len(rows)) {
-			return pgerr.Refuse(fmt.Sprintf("the copies of %s could not be made equal after its triggers had run", target.Table.Name),
-				"Let no trigger compute the primary key, and let the role update the rows that it writes.")
-		}
-		return setRole(cmp.Or(r.s.settings.values["session_replication_role"], "origin"))
-	})
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
 	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
@@ -23,25 +24,24 @@ func (r *writeRun) each(plan *routing.WritePlan) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	onAll := func(sql string) {
-		for _, b := range branches {
-			b.conn.Hidden(sql)
-		}
-	}
 	ticket, err := r.s.cluster.Txn().BeginRead(r.s.ctx, d.Nodes, txn.BriefAttempt)
 	if err != nil {
 		return 0, err
 	}
 	var returned spool
 	defer returned.close()
-	onAll("SAVEPOINT pgshard_write")
+	queueHidden(branches, "SAVEPOINT pgshard_write")
 	count, err := r.deliver(d, receiver{client.formats, client.fields, returned.add})
 	undisturbed := ticket.End()
 	if err != nil {
 		return 0, err
 	}
 	if !undisturbed {
-		if again := plan.Again(); again != nil && (!d.Locks || count <= maxRepeatedRows) {
+		again, err := r.planAgain(plan, branches, count)
+		if err != nil {
+			return 0, err
+		}
+		if again != nil {
 			// Waiting frees the row locks on every node before any is taken again.
 			if err := r.s.execAll(branches, "ROLLBACK TO pgshard_write; RELEASE pgshard_write"); err != nil {
 				return 0, err
@@ -49,6 +49,41 @@ func (r *writeRun) each(plan *routing.WritePlan) (int64, error) {
 			return r.run(again)
 		}
 	}
-	onAll("RELEASE pgshard_write")
+	queueHidden(branches, "RELEASE pgshard_write")
 	return count, returned.each(client.row)
+}
+
+// planAgain returns nil if the write that has written count rows is to stand.
+// One that reads only its target has the newest version of each row that it
+// wrote, so it stands unless it has missed a row. Merely waiting for another
+// writer thus costs no second run.
+func (r *writeRun) planAgain(plan *routing.WritePlan, branches []*branch, count int64) (*routing.WritePlan, error) {
+	if plan.Each.Locks && count > maxRepeatedRows {
+		return nil, nil
+	}
+	again := plan.Again()
+	if again == nil || again.Change == nil || again.Change.Missed == "" {
+		return again, nil
+	}
+	// Passing the gate shows that each commit which the write saw is on all its nodes.
+	ticket, err := r.s.cluster.Txn().BeginRead(r.s.ctx, plan.Each.Nodes, txn.BriefAttempt)
+	if err != nil {
+		return nil, err
+	}
+	ticket.End()
+	missed := false
+	_, err = r.runParts(sameParts(branches, again.Change.Missed, func(pgwire.Frame) error {
+		missed = true
+		return nil
+	}), false)
+	if err != nil || !missed {
+		return nil, err
+	}
+	return again, nil
+}
+
+func queueHidden(branches []*branch, sql string) {
+	for _, b := range branches {
+		b.conn.Hidden(sql)
+	}
 }
