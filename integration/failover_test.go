@@ -127,6 +127,17 @@ func TestProxiesFollowAPromotionOfTheHomeNode(t *testing.T) {
 	second.Restart(t)
 	awaitWritesOn(t, second.Connect(t), 1, promoted)
 
+	// A new node gets its schema from the current primary.
+	joiner := pgtest.Start(t, localpg.Options{})
+	if err := errors.Join(joiner.CreateDatabase(t.Context(), c.Database),
+		joiner.EnsureSuperuser(t.Context(), harness.ServiceUser, harness.ServicePassword)); err != nil {
+		t.Fatal(err)
+	}
+	c.Config.Nodes = append(c.Config.Nodes, harness.Node{Name: "n3", Addr: joiner.Addr()})
+	c.Reload(t)
+	mustCaddy(t, c.Proxy, "wait")
+	wantValue(t, c.direct(t, joiner), 0, "SELECT count(note) FROM tills")
+
 	restartServer(t, old)
 	harness.Eventually(t, "status to show the old primary", func() bool {
 		return strings.Contains(mustCaddy(t, c.Proxy, "status"), "acts as a primary")

@@ -91,6 +91,19 @@ func TestReplicaReads(t *testing.T) {
 		wantValue(t, reader, 2, "SELECT version FROM shown WHERE id = 2")
 	})
 
+	t.Run("placement", func(t *testing.T) {
+		repin := func(node string) {
+			c.Config.Catalog = strings.Replace(tillsLayout, "pin 1 n1", "pin 1 "+node, 1)
+			c.Reload(t)
+			mustCaddy(t, c.Proxy, "wait")
+		}
+		pauseReplay(t)
+		for _, node := range []string{"n2", "n1"} {
+			repin(node)
+			wantValue(t, reader, 1, "SELECT count(*) FROM tills WHERE id = 1")
+		}
+	})
+
 	t.Run("recovery conflict", func(t *testing.T) {
 		pgtest.Exec(t, standby, "ALTER SYSTEM SET max_standby_streaming_delay = 0")
 		pgtest.Exec(t, standby, "SELECT pg_reload_conf()")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -73,6 +74,9 @@ func (c *Cluster) watch(ctx context.Context, n *node) error {
 	if n.err() == nil && n.ping(ctx) == nil {
 		return nil
 	}
+	// A node may also hang once it has let the connection in.
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	err := n.visit(ctx, func(conn *pgx.Conn) error { return c.prepare(ctx, conn, n.name) })
 	if err != nil {
 		n.fault.Store(&err)
@@ -127,5 +131,6 @@ func (c *Cluster) prepare(ctx context.Context, conn *pgx.Conn, name string) erro
 // refuses connections fails them quickly by itself, and serves as soon as it is back.
 func (n *node) hangs() bool {
 	err := n.err()
-	return pgconn.Timeout(err) || errors.Is(err, context.DeadlineExceeded)
+	return pgconn.Timeout(err) || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH)
 }
