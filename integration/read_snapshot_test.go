@@ -55,6 +55,30 @@ func TestReadsSeeWholeTransactions(t *testing.T) {
 	}
 }
 
+// TestConcurrentScatters keeps several clients busy, so that their reads share connections.
+func TestConcurrentScatters(t *testing.T) {
+	shop := harness.Shop(t)
+	var clients sync.WaitGroup
+	for client := range 8 {
+		conn := shop.Connect(t)
+		clients.Go(func() {
+			for low := client; low < 280; low += 2 {
+				var count, least int
+				err := conn.QueryRow(t.Context(), "SELECT count(*), min(id) FROM accounts WHERE id BETWEEN $1 + 1 AND $1 + 9", low).Scan(&count, &least)
+				var third int
+				if err == nil {
+					err = conn.QueryRow(t.Context(), "SELECT id FROM accounts WHERE id > $1 ORDER BY id OFFSET 2 LIMIT 1", low).Scan(&third)
+				}
+				if err != nil || count != 9 || least != low+1 || third != low+3 {
+					t.Errorf("above %d: got %d rows from %d, and %d third; %v", low, count, least, third, err)
+					return
+				}
+			}
+		})
+	}
+	clients.Wait()
+}
+
 func TestGatherLocksOnlyJoinedRows(t *testing.T) {
 	shop := harness.Shop(t)
 	shop.Setup(t, "ANALYZE")

@@ -2,6 +2,7 @@ package routing
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -94,16 +95,12 @@ type readKey struct {
 // cached with p, so that the prober is seldom used.
 func (p *Plan) AcrossNodes(args *Args, options ReadOptions, prober Prober) (*ReadPlan, error) {
 	q := p.query
-	key := readKey{options: options}
-	if len(args.Types) > 0 {
-		var types []byte
-		for _, oid := range args.Types {
-			types = strconv.AppendUint(append(types, ' '), uint64(oid), 10)
-		}
-		key.types = string(types)
+	types := make([]byte, 0, 32)
+	for _, oid := range args.Types {
+		types = binary.BigEndian.AppendUint32(types, oid)
 	}
 	q.mu.Lock()
-	read := q.reads[key]
+	read := q.reads[readKey{options, string(types)}]
 	q.mu.Unlock()
 	if read != nil && read.serves(args.Text) {
 		return read, nil
@@ -117,7 +114,7 @@ func (p *Plan) AcrossNodes(args *Args, options ReadOptions, prober Prober) (*Rea
 	if q.reads == nil {
 		q.reads = map[readKey]*ReadPlan{}
 	}
-	q.reads[key] = read
+	q.reads[readKey{options, string(types)}] = read
 	return read, nil
 }
 

@@ -59,7 +59,10 @@ func (g *generator) query(outer []string, kinds []kind, top bool) (sql string, o
 	sql, extraKey := g.selection(outer, kinds, top)
 	if g.tablesLeft > 0 && g.chance(12) {
 		other, _ := g.selection(outer, kinds, top)
-		sql, extraKey = sql+g.pick(" UNION ALL ", " UNION ALL ", " UNION ", " INTERSECT ", " EXCEPT ", " EXCEPT ALL ")+other, ""
+		operation := g.pick(" UNION ALL ", " UNION ALL ", " UNION ", " INTERSECT ", " EXCEPT ", " EXCEPT ALL ")
+		if sql, extraKey = sql+operation+other, ""; !strings.Contains(operation, "UNION") && top {
+			sql = withSettledTypes(sql, len(kinds))
+		}
 	}
 	if !g.chance(15) && (!top || g.chance(50)) {
 		return sql, false
@@ -79,6 +82,16 @@ func (g *generator) query(outer []string, kinds []kind, top bool) (sql string, o
 		sql += fmt.Sprintf(g.pick(" LIMIT %s", " LIMIT %s", " FETCH FIRST %s ROWS WITH TIES"), g.small())
 	}
 	return sql, true
+}
+
+// withSettledTypes hides a quirk: Postgres 18 gives the columns of INTERSECT and
+// EXCEPT one typmod when it describes them, and another when it runs them.
+func withSettledTypes(sql string, columns int) string {
+	targets := make([]string, columns)
+	for i, name := range columnNames[:columns] {
+		targets[i] = "coalesce(" + name + ", " + name + ")"
+	}
+	return "SELECT " + selectList(targets) + " FROM (" + sql + ") settled"
 }
 
 // selection returns a plain SELECT, and an expression that it can be sorted by, if there is one.

@@ -2,11 +2,26 @@ package session
 
 import (
 	"cmp"
+	"sync"
 
 	"github.com/caddy-pgshard/caddy-pgshard/merge"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire/pool"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
+
+// sharedPart is one node's share of a read. Its buffer and channel are worth reusing.
+type sharedPart struct {
+	pool.Job
+	rows merge.Buffer
+}
+
+var sharedParts = sync.Pool{New: func() any { return new(sharedPart) }}
+
+func recycle(parts []*sharedPart) {
+	for _, part := range parts {
+		sharedParts.Put(part)
+	}
+}
 
 // answerShared tries to answer a quick read of one step from shared connections.
 // If any node declines, the whole read starts again on connections of its own.
@@ -35,11 +50,13 @@ func (r *readRun) answerShared() (answered bool, err error) {
 		return false, err
 	}
 	jobs := r.submit(step.nodes, &q)
+	defer recycle(jobs)
 	sources := make([]merge.Source, len(jobs))
 	answered = true
-	for i := range jobs {
-		ok, failure := jobs[i].Wait(s.ctx)
-		answered, err, sources[i] = answered && ok, cmp.Or(err, failure), &merge.Buffer{Frames: jobs[i].Reply}
+	for i, job := range jobs {
+		ok, failure := job.Wait(s.ctx)
+		job.rows.Frames, sources[i] = job.Reply, &job.rows
+		answered, err = answered && ok, cmp.Or(err, failure)
 	}
 	if !ticket.End() || !answered {
 		return false, err
@@ -47,17 +64,19 @@ func (r *readRun) answerShared() (answered bool, err error) {
 	return true, r.send(sources, func() error { return nil })
 }
 
-func (r *readRun) submit(nodes catalog.NodeSet, q *request) []pool.Job {
+func (r *readRun) submit(nodes catalog.NodeSet, q *request) []*sharedPart {
 	s := r.s
 	statement := pool.Statement{SQL: s.encode(q.sql)}
 	if q.keep {
 		statement.ID = pool.Identify(s.meaning, q.sql, q.types)
 	}
-	jobs := make([]pool.Job, 0, nodes.Len())
+	jobs := make([]*sharedPart, 0, nodes.Len())
 	for node := range nodes.All() {
 		statement.Types = s.typesFor(node, q.types)
-		jobs = append(jobs, pool.Job{Statement: statement, Binding: &q.binding})
-		s.pools.Submit(s.wantOn(node), &jobs[len(jobs)-1])
+		job := sharedParts.Get().(*sharedPart)
+		job.Statement, job.Binding = statement, &q.binding
+		s.pools.Submit(s.wantOn(node), &job.Job)
+		jobs = append(jobs, job)
 	}
 	return jobs
 }
