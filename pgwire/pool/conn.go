@@ -163,9 +163,9 @@ func (c *Conn) Sync() {
 // Append queues a message that has no reply of its own, as those of COPY.
 func (c *Conn) Append(typ byte, body []byte) { c.out = pgwire.AppendFrame(c.out, typ, body) }
 
-// QueuedColumns and AnsweredColumns hold a note on the rows of the newest request,
-// and of the one that is being answered.
-func (c *Conn) QueuedColumns() *pgwire.BinaryColumns   { return &c.requests[len(c.requests)-1].columns }
+// QueuedColumns holds a note on the rows of the newest request.
+func (c *Conn) QueuedColumns() *pgwire.BinaryColumns { return &c.requests[len(c.requests)-1].columns }
+
 // AnsweredColumns returns that note for the request being answered.
 func (c *Conn) AnsweredColumns() *pgwire.BinaryColumns { return &c.requests[c.answered].columns }
 

@@ -107,11 +107,19 @@ func (s *Set) Submit(want *Want, job *Job) {
 // caller must Wait for it, which then returns at once.
 func (s *Set) RunAlone(ctx context.Context, want *Want, job *Job) {
 	job.init()
-	if conn, err := s.Acquire(ctx, want); err != nil {
+	conn, err := s.Acquire(ctx, want)
+	if err != nil {
 		job.done <- outcome{err: err}
-	} else {
-		runBatch(conn, []*Job{job}, time.Now())
+		return
 	}
+	// Nobody else waits, and setting a deadline would wake another thread.
+	stop := context.AfterFunc(ctx, conn.Close)
+	clean := runBatch(conn, []*Job{job})
+	if !stop() {
+		conn.Close()
+		conn.Cancel()
+	}
+	endBatch(conn, clean)
 }
 
 func (j *Job) init() {
@@ -158,7 +166,8 @@ func (l *lane) drive() {
 			continue
 		}
 		began := time.Now()
-		runBatch(conn, batch, began)
+		conn.SetDeadline(began.Add(StallTime))
+		endBatch(conn, runBatch(conn, batch))
 		took = time.Since(began)
 	}
 }
@@ -205,12 +214,8 @@ func finish(jobs []*Job, result outcome) {
 	}
 }
 
-// runBatch finishes every job and releases the connection.
-func runBatch(conn *Conn, batch []*Job, began time.Time) {
-	if len(batch) == 0 {
-		conn.Release()
-		return
-	}
+// runBatch finishes every job, and reports whether the node has finished too.
+func runBatch(conn *Conn, batch []*Job) (clean bool) {
 	for _, job := range batch {
 		name, _ := conn.Prepare(job.Statement)
 		conn.Bind("", name, job.Binding)
@@ -220,18 +225,21 @@ func runBatch(conn *Conn, batch []*Job, began time.Time) {
 		conn.Execute("", 0)
 	}
 	conn.Sync()
-	conn.SetDeadline(began.Add(StallTime))
 	for len(batch) > 0 && collect(conn, batch[0]) {
 		batch[0].done <- outcome{answered: true}
 		batch = batch[1:]
 	}
 	finish(batch, outcome{})
-	if len(batch) == 0 && conn.Drain() == nil {
-		conn.SetDeadline(time.Time{})
-		conn.Release()
+	return len(batch) == 0 && conn.Drain() == nil
+}
+
+func endBatch(conn *Conn, clean bool) {
+	if !clean {
+		go abandon(conn)
 		return
 	}
-	go abandon(conn)
+	conn.SetDeadline(time.Time{})
+	conn.Release()
 }
 
 // collect reads one job's reply, and reports whether it was an ordinary one.
