@@ -91,3 +91,11 @@ CREATE TABLE IF NOT EXISTS pgshard.move (
     readable  boolean NOT NULL DEFAULT false
 );
 INSERT INTO pgshard.move DEFAULT VALUES ON CONFLICT DO NOTHING;
+
+-- The scripts that follow must be free to drop what an earlier version made.
+DO $$
+BEGIN
+    IF to_regprocedure('pgshard.set_hidden(boolean)') IS NOT NULL THEN
+        PERFORM pgshard.set_hidden(false);
+    END IF;
+END $$;
