@@ -138,6 +138,8 @@ type binding struct {
 	item *fromItem
 	// guessed is true if an item whose columns are unknown could be meant instead.
 	guessed bool
+	// splitAddress is true for the ctid of a table whose rows are divided among nodes.
+	splitAddress bool
 }
 
 // analyze binds a SELECT, INSERT, UPDATE, DELETE or MERGE. The locations in

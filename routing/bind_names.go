@@ -71,7 +71,10 @@ func (n *namespace) bindQualified(schema, qualifier, name string) binding {
 		if f, found := fieldNamed([]*fromItem{item}, name); found {
 			return binding{block: level.block, column: f.column}
 		}
-		if item.useSystemColumn(name) || name != "" && item.open {
+		if bound, ok := item.bindSystemColumn(name); ok {
+			return bound
+		}
+		if name != "" && item.open {
 			return binding{block: level.block}
 		}
 		// t.f, where f is no column, calls a function on the row.
@@ -89,8 +92,10 @@ func (n *namespace) bindBare(name string) binding {
 		if f, found := fieldNamed(level.items, name); found {
 			return binding{block: level.block, column: f.column, guessed: guess.guessed}
 		}
-		if slices.ContainsFunc(level.items, func(item *fromItem) bool { return item.useSystemColumn(name) }) {
-			return binding{block: level.block}
+		for _, item := range level.items {
+			if bound, ok := item.bindSystemColumn(name); ok {
+				return bound
+			}
 		}
 		if slices.ContainsFunc(level.items, func(item *fromItem) bool { return item.open }) {
 			guess = binding{block: level.block, guessed: true}
@@ -102,16 +107,6 @@ func (n *namespace) bindBare(name string) binding {
 		}
 	}
 	return guess
-}
-
-func (item *fromItem) useSystemColumn(name string) bool {
-	if item.relation == nil || item.query != nil || !slices.Contains(systemColumns, name) {
-		return false
-	}
-	if !slices.Contains(item.systemColumns, name) {
-		item.systemColumns = append(item.systemColumns, name)
-	}
-	return true
 }
 
 // markCorrelated notes that inner uses something of outer.

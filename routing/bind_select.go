@@ -6,8 +6,6 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v5"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
 // bindStatement fills b from a query that can see the names in outer.
@@ -262,9 +260,9 @@ func (a *analysis) bindPart(part proto.Message, names *namespace) (descend bool)
 	case *pg.WindowDef:
 		names.block.windows = append(names.block.windows, part)
 	case *pg.A_Expr:
-		if name := dottedName(part.Name); len(a.scope.operators(name.Schema, name.Name)) > 0 {
-			a.bindCode(part, names.block, a.scope.resolve(&mentions{operators: []catalog.Name{name}}))
-		}
+		a.bindOperator(part, dottedName(part.Name), names.block)
+	case *pg.TypeCast:
+		a.bindOperator(part, castTo(dottedName(part.TypeName.Names)), names.block)
 	case *pg.JsonArrayQueryConstructor:
 		a.bindSubquery(part.Query, names)
 		return false

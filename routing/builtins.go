@@ -83,8 +83,10 @@ var builtinFamilies = []struct {
 	{"pg_", catalog.HomeOnly},
 }
 
-// sizeFunctions measure one node's share of the relation that they are given.
-var sizeFunctions = []string{"pg_relation_size", "pg_total_relation_size", "pg_table_size", "pg_indexes_size"}
+// isSizeFunction reports whether a built-in function measures one node's share of what it is given.
+func isSizeFunction(name string) bool {
+	return slices.Contains([]string{"pg_relation_size", "pg_total_relation_size", "pg_table_size", "pg_indexes_size", "pg_database_size"}, name)
+}
 
 // extensionsRunningSQL are the C functions in Postgres's contrib that run SQL text.
 var extensionsRunningSQL = []string{"crosstab", "crosstab2", "crosstab3", "crosstab4", "connectby", "xpath_table"}
@@ -111,6 +113,5 @@ func builtinEffects(name string, arguments int) catalog.Effects {
 // firstArgumentMatters reports whether a built-in function's reach depends on
 // the setting or relation that its first argument names.
 func firstArgumentMatters(name string) bool {
-	return builtins[name].Any(catalog.ChangesSettings|catalog.NextValue|catalog.LastValue) ||
-		slices.Contains(sizeFunctions, name)
+	return builtins[name].Any(catalog.ChangesSettings|catalog.NextValue|catalog.LastValue) || isSizeFunction(name)
 }

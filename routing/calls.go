@@ -101,6 +101,12 @@ func (a *analysis) bindCall(function *pg.FuncCall, b *block) {
 	}
 }
 
+func (a *analysis) bindOperator(part proto.Message, name catalog.Name, b *block) {
+	if len(a.scope.operators(name.Schema, name.Name)) > 0 {
+		a.bindCode(part, b, a.scope.resolve(&mentions{operators: []catalog.Name{name}}))
+	}
+}
+
 // aggregateLevel returns the innermost block whose columns an aggregate in b uses.
 func (a *analysis) aggregateLevel(aggregate *pg.FuncCall, b *block) *block {
 	var innermost *block

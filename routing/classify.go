@@ -38,7 +38,7 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 	if !isQuery(stmt) {
 		return s.planStatement(text, stmt)
 	}
-	if plan := s.planSizes(text, stmt); plan != nil {
+	if plan := s.planSummed(text, stmt); plan != nil {
 		return plan, nil
 	}
 	reach, settings := s.statementReach(text, stmt)
@@ -57,7 +57,9 @@ func (s *Scope) planStandard(text *Text) (*Plan, error) {
 			plan.OnStandby = s.Config.ReplicaReads && plan.Kind == Read && s.readsOnlyUserTables(&reach)
 		}
 		plan.NoTables = len(reach.Reads)+len(reach.Writes) == 0 && !reach.Effects.Any(catalog.Opaque|catalog.Writes)
-		plan.ListsPrepared = plan.Kind == Read && s.readsPreparedView(stmt)
+		if plan.Kind == Read {
+			plan.SessionView = s.sessionViewIn(stmt)
+		}
 	}
 	return plan, err
 }

@@ -81,6 +81,7 @@ type Explanation struct {
 // planExplain sends EXPLAIN, but for (ROUTE), wherever its statement would go alone.
 func (s *Scope) planExplain(text *Text, stmt *pg.ExplainStmt) (*Plan, error) {
 	plan := &Plan{Kind: Explain, Explain: &Explanation{Format: "text"}}
+	generic := false
 	for _, node := range stmt.Options {
 		option := node.GetDefElem()
 		value := strings.ToLower(option.Arg.GetString_().GetSval())
@@ -90,6 +91,8 @@ func (s *Scope) planExplain(text *Text, stmt *pg.ExplainStmt) (*Plan, error) {
 			plan.Explain.Route = !off
 		case "analyze":
 			plan.Explain.Analyze = !off
+		case "generic_plan":
+			generic = !off
 		case "format":
 			plan.Explain.Format = value
 		}
@@ -99,6 +102,11 @@ func (s *Scope) planExplain(text *Text, stmt *pg.ExplainStmt) (*Plan, error) {
 		query = declare.Query
 	}
 	if plan.Explain.Route || !isQuery(asCreateTable(query)) {
+		return plan, nil
+	}
+	// Without values there is nothing to choose a node by. Sizes are summed on the home node.
+	if generic && len(find[*pg.ParamRef](query)) > 0 || !plan.Explain.Analyze && s.planSummed(text, query) != nil {
+		plan.route = fixedRoute(s.Snapshot.Home.Set())
 		return plan, nil
 	}
 	inner, err := s.planStatement(text, query)

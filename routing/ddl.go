@@ -30,6 +30,8 @@ type DDLPlan struct {
 	// RestartsSequences marks TRUNCATE … RESTART IDENTITY, which fires none either.
 	RestartsSequences bool
 
+	// Momentary is true if it may store a literal such as 'now' as a time.
+	Momentary bool
 	// Passwords are to be hashed once, so that all nodes store the same verifier.
 	Passwords []Password
 	// NewColumns have defaults that must be computed once for all nodes.
@@ -70,6 +72,7 @@ func (s *Scope) planDDL(text *Text, stmt *pg.Node) (*Plan, error) {
 		return s.temporaryPlan(stmt.GetVacuumStmt() != nil || slices.Contains(l.keywords(), "concurrently")), nil
 	}
 	plan := s.everywhere(text)
+	plan.DDL.Momentary = storesExpressions(stmt) && text.Momentary()
 	var err error
 	switch stmt := stmt.Node.(type) {
 	case *pg.Node_LockStmt:

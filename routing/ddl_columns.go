@@ -107,9 +107,6 @@ func (s *Scope) planNewColumn(text *Text, plan *DDLPlan, table *catalog.Relation
 	if _, typeName := qualifiedName(column.TypeName.GetNames()); isSerialType(typeName) || isIdentity(column) {
 		reach.Effects |= catalog.NextValue | catalog.Volatile
 	}
-	if clause != nil && scanText(newColumn(text, column).Default).Momentary() {
-		reach.Effects |= catalog.Clock
-	}
 	switch {
 	case reach.Effects.Any(catalog.Volatile) || !s.isAllAtHome(reach):
 		plan.MustBeEmpty = append(plan.MustBeEmpty, s.unevenValues(table, reach)...)

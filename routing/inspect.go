@@ -3,9 +3,6 @@ package routing
 import (
 	"fmt"
 	"slices"
-	"strings"
-
-	pg "github.com/pganalyze/pg_query_go/v5"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
@@ -28,37 +25,6 @@ func (s *Scope) ownView(name string) *catalog.Relation {
 
 func showsSizes(reach catalog.Reach) bool {
 	return slices.ContainsFunc(reach.Reads, func(name catalog.Name) bool { return name.Schema == ownSchema && name.Name != "partitions" })
-}
-
-// planSizes returns nil unless a statement calls Postgres's size functions, which
-// measure one node. Their namesakes in schema pgshard take their place.
-func (s *Scope) planSizes(text *Text, stmt *pg.Node) *Plan {
-	if stmt.GetDeclareCursorStmt() != nil || s.Snapshot.Members.Len() == 1 {
-		return nil
-	}
-	calls := slices.DeleteFunc(find[*pg.FuncCall](stmt), func(call *pg.FuncCall) bool {
-		name := dottedName(call.Funcname)
-		isSize := slices.Contains(sizeFunctions, name.Name) || name.Name == "pg_database_size"
-		return !isSize || name.Schema != "" && name.Schema != systemSchema ||
-			slices.ContainsFunc(s.functions(name.Schema, name.Name), func(f *catalog.Function) bool { return !f.Builtin })
-	})
-	if len(calls) == 0 {
-		return nil
-	}
-	// SET (a, b) = (…) has its source in the tree once for each column.
-	slices.SortFunc(calls, func(a, b *pg.FuncCall) int { return int(a.Location - b.Location) })
-	calls = slices.CompactFunc(calls, func(a, b *pg.FuncCall) bool { return a.Location == b.Location })
-	var sql strings.Builder
-	l := text.lexer()
-	for _, call := range calls {
-		sql.Write(text.SQL[l.pos:call.Location])
-		l.pos = int(call.Location)
-		name, _ := l.dottedName(l.next())
-		sql.WriteString(" " + ownSchema + "." + name.Name)
-	}
-	sql.Write(text.SQL[l.pos:])
-	text.pinAll()
-	return &Plan{Kind: Inspect, Summed: sql.String()}
 }
 
 // Direct is EXECUTE DIRECT: a query for one node to answer from its own rows.

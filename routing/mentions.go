@@ -73,7 +73,7 @@ func (m *mentions) scanSQL(l lexer) {
 		case markToken:
 			s.addMark(s.src[tok.start], tableHere)
 		case operatorToken:
-			s.operators = append(s.operators, catalog.Name{Name: string(s.text(tok))})
+			s.addOperator(tok)
 		case stringToken:
 			if value, _ := s.stringValue(tok); readsClock([]byte(value)) {
 				s.effects |= catalog.Clock
@@ -115,6 +115,15 @@ func (s *tokenScan) clause(word, previous string, tableHere bool) bool {
 func (s *tokenScan) comparesDistinct() bool {
 	ahead := s.lexer
 	return ahead.take("old", ".") || ahead.take("new", ".")
+}
+
+func (s *tokenScan) addOperator(tok token) {
+	operator := catalog.Name{Name: string(s.text(tok))}
+	if ahead := s.lexer; operator.Name == "::" {
+		target, _ := ahead.dottedName(ahead.next())
+		operator = castTo(target)
+	}
+	s.operators = append(s.operators, operator)
 }
 
 func (s *tokenScan) addUpdate(previous string) {

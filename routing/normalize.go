@@ -22,6 +22,11 @@ func (p *readPlanner) normalize() (changed bool, err error) {
 			blocks, queue = append(blocks, b), append(queue, b.children...)
 		}
 	}
+	for _, b := range blocks {
+		if i := slices.IndexFunc(b.items, p.hidesClock); i >= 0 {
+			return true, p.expandView(b.items[i])
+		}
+	}
 	for link, b := range p.a.sublinks {
 		if b.view == nil && link.SubLinkType == pg.SubLinkType_EXISTS_SUBLINK {
 			changed = p.trimExists(b) || changed
@@ -42,6 +47,14 @@ func (p *readPlanner) normalize() (changed bool, err error) {
 		}
 	}
 	return changed, nil
+}
+
+// hidesClock reports whether item is a view that must be opened for now() to be
+// one value, and that lends the client no rights.
+func (p *readPlanner) hidesClock(item *fromItem) bool {
+	view := item.relation
+	return view != nil && item.query != nil && !item.wholeRow && (view.SecurityInvoker || view.Owner == p.scope.Role) &&
+		p.scope.resolve(sqlMentions(view.Definition)).Effects.Any(catalog.Clock)
 }
 
 // trimExists drops the columns, and if it stands alone the rows, that EXISTS does not look at.

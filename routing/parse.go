@@ -26,7 +26,7 @@ func parse(sql string) (*pg.Node, error) {
 	return statements[0].Stmt, nil
 }
 
-// parseAll is the only caller of the parser, and bounds what it is given.
+// parseAll is the only way to the parser, and bounds what it is given.
 func parseAll(sql string) ([]*pg.RawStmt, error) {
 	if strings.IndexByte(sql, 0) >= 0 {
 		return nil, pgerr.New(pgerr.ProtocolViolation, "the statement holds a NUL byte", "Remove it.")
@@ -36,6 +36,9 @@ func parseAll(sql string) ([]*pg.RawStmt, error) {
 	}
 	tree, err := pg.Parse(sql)
 	if err != nil {
+		tree = parseWithJSONClauses(sql)
+	}
+	if tree == nil {
 		syntax := pgerr.New(pgerr.SyntaxError, err.Error(), "")
 		if cause, ok := errors.AsType[*parser.Error](err); ok {
 			syntax.Position = int32(cause.Cursorpos)
@@ -97,7 +100,7 @@ func deparse(stmt *pg.Node) (string, error) {
 		return "", pgerr.Refuse("the statement cannot be rewritten for several nodes: "+err.Error(),
 			"Name its key, so that it runs on one node.")
 	}
-	return sql, nil
+	return restoreJSONClauses(sql), nil
 }
 
 // selectOf returns SELECT expr.

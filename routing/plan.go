@@ -26,8 +26,8 @@ type Plan struct {
 	ApartFromMoves bool
 	// Lookup is set for a Repeatable read of one row by a unique index.
 	Lookup *Lookup
-	// ListsPrepared marks a Read of pg_prepared_statements, which only the session can fill.
-	ListsPrepared bool
+	// SessionView is set for a Read of such a view.
+	SessionView SessionView
 	// NoTables marks statements that touch no table, so that no isolation level concerns them.
 	NoTables bool
 	// NoSnapshot marks statements that leave a transaction's snapshot untaken, as LOCK does.
@@ -42,8 +42,7 @@ type Plan struct {
 	// DDL is set for that kind, and Direct or Summed for Inspect.
 	DDL    *DDLPlan
 	Direct *Direct
-	// Summed is the query with size functions that add up all nodes' files.
-	Summed string
+	Summed *Summed
 	// Measures is true if the statement reads sizes from the pgshard views,
 	// which the home node must first be given.
 	Measures bool
@@ -84,7 +83,7 @@ const (
 	DDL
 	// Explain is EXPLAIN in any form.
 	Explain
-	// Inspect is EXECUTE DIRECT, or a query that asks for the sizes of files.
+	// Inspect is EXECUTE DIRECT, or a query that asks for the sizes of files or for statistics.
 	Inspect
 	// Declare opens a cursor; Fetch is FETCH or MOVE; CloseCursor is CLOSE.
 	Declare

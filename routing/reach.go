@@ -49,6 +49,8 @@ func (m *mentions) addPart(text *Text, part proto.Message) {
 		m.effects |= catalog.Locks
 	case *pg.A_Expr:
 		m.operators = append(m.operators, dottedName(part.Name))
+	case *pg.TypeCast:
+		m.operators = append(m.operators, castTo(dottedName(part.TypeName.Names)))
 	case *pg.ColumnRef:
 		if name := dottedName(part.Fields); name.Schema != "" {
 			m.fields = append(m.fields, name.Name)
@@ -67,6 +69,11 @@ func (m *mentions) addPart(text *Text, part proto.Message) {
 		}
 		m.calls = append(m.calls, call)
 	}
+}
+
+// castTo names the operator that stands for casts to a type and for its checks as a domain.
+func castTo(target catalog.Name) catalog.Name {
+	return catalog.Name{Schema: target.Schema, Name: "::" + target.Name}
 }
 
 func writtenName(relation *pg.RangeVar) catalog.Name {
@@ -267,6 +274,8 @@ func (f *follower) call(s *Scope, call mentionedCall) {
 	f.reach.Effects |= effects
 	if effects.Any(catalog.ChangesSettings) {
 		f.reach.Settings = append(f.reach.Settings, lowerASCII(call.first))
+	} else if isSizeFunction(name.Name) {
+		f.measure(s, s.possibleRelations(nameInString(call.first)))
 	} else if firstArgumentMatters(name.Name) {
 		for _, named := range s.possibleRelations(nameInString(call.first)) {
 			f.name(named)
@@ -274,15 +283,24 @@ func (f *follower) call(s *Scope, call mentionedCall) {
 	}
 }
 
-// name adds the relation that a sequence function or a size function is given.
+// measure adds a size function, which sees the home node's files of the given relations, or of any if none is known.
+func (f *follower) measure(s *Scope, relations []*catalog.Relation) {
+	wholeAtHome := func(r *catalog.Relation) bool {
+		isIndex := r.Kind == catalog.Index || r.Kind == catalog.PartitionedIndex
+		return r.Temporary || !isIndex && !r.Placement.Split() && s.nodesOf(r).Has(s.Snapshot.Home)
+	}
+	if len(relations) == 0 || !all(relations, wholeAtHome) {
+		f.reach.Effects |= catalog.Opaque
+	}
+}
+
+// name adds the relation that a sequence function is given.
 func (f *follower) name(relation *catalog.Relation) {
 	switch {
 	case relation.Temporary:
 		f.reach.Effects |= catalog.UsesTemporary | catalog.HomeOnly
 	case relation.Kind == catalog.Sequence:
 		f.reach.Sequences = append(f.reach.Sequences, relation.Name)
-	case relation.Placement.Split():
-		f.reach.Reads = append(f.reach.Reads, relation.Name)
 	}
 }
 

@@ -59,12 +59,20 @@ func planRead(q *query, args *Args, options ReadOptions, prober Prober) (*ReadPl
 	if err := checkDeparses(p.tree); err != nil {
 		return nil, err
 	}
+	original := cloneNode(p.tree)
+	written, err := p.scope.analyze(p.text, original)
+	if err != nil {
+		return nil, err
+	}
 	for range maxRounds {
 		if err := p.round(); err != nil {
 			return nil, err
 		}
 		if p.plan.Final != nil {
-			return p.plan, p.judge()
+			if err := p.judge(); err != nil {
+				return nil, err
+			}
+			return p.plan, written.checkRowAddresses(original, p.plan.Strategy == Gather)
 		}
 	}
 	return nil, pgerr.New(pgerr.LimitExceeded, "the query has too many parts that run on different nodes",

@@ -180,7 +180,7 @@ func (q *query) writeShape() (*writeShape, error) {
 			"Join on the key of colocated tables, or name one key; or take `strict` out of the routing block.")
 	}
 	shape.tag = commandTag(stmt)
-	return shape, nil
+	return shape, a.checkRowAddresses(stmt, shape.route.Strategy == Gather)
 }
 
 func commandTag(stmt *pg.Node) string {

@@ -84,9 +84,22 @@ func (p *changePlanner) staysInPlace(expr *pg.Node) bool {
 func (p *changePlanner) isTargets(ref *pg.ColumnRef) bool {
 	name := dottedName(ref.Fields)
 	if name.Schema != "" {
-		return name.Schema == p.target.alias
+		return name.Schema == p.target.alias || slices.Contains(p.versions, name.Schema)
 	}
 	return name.Name == p.target.alias || p.target.column(name.Name) != nil || slices.Contains(systemColumns, name.Name)
+}
+
+// rowVersions returns those of Postgres 18's names for the written row that stmt uses in that sense.
+func rowVersions(stmt *pg.Node) []string {
+	return slices.DeleteFunc([]string{"old", "new"}, func(name string) bool {
+		isAlias := func(alias *pg.Alias) bool { return alias.Aliasname == name }
+		isTable := func(table *pg.RangeVar) bool { return table.Relname == name }
+		qualifies := func(ref *pg.ColumnRef) bool {
+			return len(ref.Fields) > 1 && ref.Fields[0].GetString_().GetSval() == name
+		}
+		return !slices.ContainsFunc(find[*pg.ColumnRef](stmt), qualifies) ||
+			slices.ContainsFunc(find[*pg.Alias](stmt), isAlias) || slices.ContainsFunc(find[*pg.RangeVar](stmt), isTable)
+	})
 }
 
 func (p *changePlanner) shippedValues(set []assignment) (values []*pg.Node) {
@@ -179,6 +192,9 @@ func (p *changePlanner) shipForeignParts(action *Action, expr *pg.Node, set []as
 
 // readsNewValues reports whether a subquery could tell the row from what it was before the UPDATE.
 func (p *changePlanner) readsNewValues(subquery *pg.Node, set []assignment) bool {
+	if mentionsColumn(subquery, p.versions...) {
+		return true
+	}
 	if len(set) == 0 {
 		return false
 	}
@@ -191,6 +207,9 @@ func (p *changePlanner) readsNewValues(subquery *pg.Node, set []assignment) bool
 
 // expandStar returns the outputs that qualifier.* stands for; the qualifier may be empty.
 func (p *changePlanner) expandStar(action *Action, qualifier string, from []*pg.Node) (list []string) {
+	if slices.Contains(p.versions, qualifier) {
+		return []string{qualifier + ".*"}
+	}
 	if qualifier == "" || qualifier == p.target.alias {
 		list = append(list, sqltext.Ident(p.target.alias)+".*")
 	}

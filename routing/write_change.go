@@ -93,6 +93,8 @@ type changePlanner struct {
 	locking string
 	// ctes names the WITH queries of the statement.
 	ctes []string
+	// versions holds old and new, if RETURNING uses them for the target's row.
+	versions []string
 }
 
 func (s *Scope) newChangePlanner(stmt *pg.Node, t *Target, events catalog.Events) *changePlanner {
@@ -103,7 +105,7 @@ func (s *Scope) newChangePlanner(stmt *pg.Node, t *Target, events catalog.Events
 	}
 	s.addCode(t, events)
 	twins := s.primaryKey(t) == nil && (mentionsColumn(stmt, "ctid", "xmin") || s.callsVolatile(stmt))
-	p := &changePlanner{scope: s, target: t, ctes: ctes, change: &Change{Target: t, SplitsTwins: twins}}
+	p := &changePlanner{scope: s, target: t, ctes: ctes, versions: rowVersions(stmt), change: &Change{Target: t, SplitsTwins: twins}}
 	p.change.readsColumns = slices.ContainsFunc(find[*pg.ColumnRef](stmt), p.isTargets)
 	return p
 }
@@ -315,6 +317,8 @@ func (p *changePlanner) whyNotMovable(set []assignment, returning string) string
 		return "it is written through a view or a parent table"
 	case slices.ContainsFunc(set, func(a assignment) bool { return len(a.target.Indirection) > 0 }):
 		return "the statement also sets a part of a column"
+	case slices.Contains(p.versions, "old"):
+		return "RETURNING asks for the old row"
 	case strings.Contains(returning, rowsName):
 		return "RETURNING reads other tables"
 	}

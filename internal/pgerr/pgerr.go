@@ -23,6 +23,7 @@ const (
 	InvalidByteSequence   = "22021"
 	CardinalityViolation  = "21000"
 	InvalidParameter      = "22023"
+	InvalidDatetime       = "22007"
 	InvalidText           = "22P02"
 	BadCopyFormat         = "22P04"
 	NotNullViolation      = "23502"

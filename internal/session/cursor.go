@@ -3,6 +3,7 @@ package session
 import (
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
@@ -27,6 +28,11 @@ type cursor struct {
 	hold, gathered bool
 	// depth is the number of savepoints that it was made under, or -1 once it has outlived its transaction.
 	depth int
+
+	// These are for pg_cursors.
+	declared  *routing.Cursor
+	statement string
+	created   time.Time
 }
 
 func (s *Session) runDeclare(x *execution) error {
@@ -42,7 +48,7 @@ func (s *Session) runDeclare(x *execution) error {
 		return err
 	}
 	s.begin()
-	c := &cursor{hold: declared.Hold, depth: len(s.tx.savepoints)}
+	c := &cursor{hold: declared.Hold, depth: len(s.tx.savepoints), declared: declared, created: time.Now()}
 	var whole bool
 	switch c.node, whole = s.oneNode(query); {
 	case query.plan.Kind != routing.Read:
@@ -50,7 +56,8 @@ func (s *Session) runDeclare(x *execution) error {
 	case whole:
 		err = s.relayNow(x, c.node)
 	default:
-		c.gathered = true
+		source, _ := s.decode(x.sql) // it was decoded once before
+		c.gathered, c.statement = true, string(source)
 		err = s.declareAcross(c, declared, prefix, query)
 	}
 	if err != nil {
@@ -182,12 +189,17 @@ func (s *Session) runCloseCursor(x *execution) error {
 	return err
 }
 
-func (s *Session) closeAllCursors() error {
+// nodesWithCursors returns the nodes on which the client has a connection.
+func (s *Session) nodesWithCursors() catalog.NodeSet {
 	nodes := s.tx.nodes
 	for node := range s.kept {
 		nodes |= node.Set()
 	}
-	branches, err := s.joinAll(nodes, txn.Reader)
+	return nodes
+}
+
+func (s *Session) closeAllCursors() error {
+	branches, err := s.joinAll(s.nodesWithCursors(), txn.Reader)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,11 @@ func (s *Session) runDDL(x *execution) error {
 	if err != nil {
 		return err
 	}
+	if plan.Momentary && len(run.branches) > 1 {
+		if err := run.fixMoments(); err != nil {
+			return err
+		}
+	}
 	if err := run.everywhere(); err != nil {
 		return err
 	}

@@ -137,7 +137,7 @@ func (s *Session) oneNode(x *execution) (catalog.NodeID, bool) {
 	switch x.plan.Kind {
 	case routing.Read, routing.Write, routing.Local, routing.CopyIn, routing.CopyOut:
 		node, whole := x.plan.OneNode(&x.args, s.tx.nodes)
-		return node, whole && !x.plan.ListsPrepared
+		return node, whole && x.plan.SessionView == ""
 	default:
 		return 0, false
 	}
@@ -184,8 +184,8 @@ func (s *Session) run(x *execution) error {
 	case routing.Empty:
 		return s.emit(pgwire.AppendFrame(nil, pgwire.MsgEmptyQuery, nil))
 	case routing.Read:
-		if x.plan.ListsPrepared {
-			return s.runListPrepared(x)
+		if x.plan.SessionView != "" {
+			return s.runOverSessionView(x)
 		}
 		return s.orOwnError(x, s.runRead(x))
 	case routing.Write:

@@ -2,12 +2,9 @@ package session
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
@@ -143,46 +140,4 @@ func (s *Session) evaluateArguments(arguments []string, types []uint32) (values 
 		err = evaluate(b)
 	}
 	return values, err
-}
-
-// runListPrepared answers a query over pg_prepared_statements from the client's own.
-func (s *Session) runListPrepared(x *execution) error {
-	type row struct {
-		Name      string    `json:"name"`
-		Statement string    `json:"statement"`
-		Time      time.Time `json:"prepare_time"`
-		Params    []uint32  `json:"parameter_types"`
-		Results   []uint32  `json:"result_types"`
-		FromSQL   bool      `json:"from_sql"`
-	}
-	rows := []row{}
-	for name, st := range s.statements {
-		if !st.named {
-			continue
-		}
-		sql, _ := s.decode(st.sql) // it was decoded once before
-		r := row{name, cmp.Or(st.source, string(sql)), st.stored, append([]uint32{}, st.params()...), nil, st.source != ""}
-		for _, field := range st.fields() {
-			r.Results = append(r.Results, field.Type)
-		}
-		rows = append(rows, r)
-	}
-	listing, err := json.Marshal(rows)
-	if err != nil {
-		return err
-	}
-	sql, err := x.args.Text.WithPreparedStatements(string(listing))
-	if err != nil {
-		return err
-	}
-	sink := s.sink
-	return s.runInner(sql, x.args.Types, x.binding, func(frame pgwire.Frame) error {
-		switch {
-		case frame.Type() == pgwire.MsgRowDescription && x.owed&owesFields == 0:
-			return nil
-		case sink != nil:
-			return sink(frame)
-		}
-		return s.write(frame)
-	})
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
+	"github.com/caddy-pgshard/caddy-pgshard/internal/sqltext"
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
@@ -44,24 +45,21 @@ func (s *Session) tellHome(setting, value string) error {
 	return err
 }
 
-// runSummed runs a query whose size functions add the other nodes' files to the home node's.
+// runSummed runs a query that adds the other nodes' figures to the home node's.
 func (s *Session) runSummed(x *execution) error {
 	s.begin()
-	bytes := map[string]int64{}
-	for node := range (s.snapshot.Members &^ s.snapshot.Home.Set()).All() {
-		if err := s.addFileSizes(bytes, node); err != nil {
+	summed := x.plan.Summed
+	if summed.Files {
+		if err := s.supplyFileSizes(); err != nil {
 			return err
 		}
 	}
-	var list strings.Builder
-	for key, size := range bytes {
-		fmt.Fprintf(&list, " %s=%d", key, size)
+	for _, view := range summed.Statistics {
+		if err := s.supplyStatistics(view); err != nil {
+			return err
+		}
 	}
-	if err := s.tellHome("pgshard.files", list.String()); err != nil {
-		return err
-	}
-
-	st, err := s.newStatement(s.encode([]byte(x.plan.Summed)), x.args.Types)
+	st, err := s.newStatement(s.encode([]byte(summed.SQL)), x.args.Types)
 	if err == nil {
 		err = s.describeStatement(st)
 	}
@@ -75,30 +73,72 @@ func (s *Session) runSummed(x *execution) error {
 	return nil
 }
 
-// addFileSizes adds up a node's files, under the keys that pgshard.elsewhere looks for.
-func (s *Session) addFileSizes(bytes map[string]int64, node catalog.NodeID) error {
-	answer, err := s.Ask(s.ctx, node, "SELECT pgshard.file_sizes()")
+// supplyFileSizes adds up files under the keys that pgshard.elsewhere looks for.
+func (s *Session) supplyFileSizes() error {
+	sums, err := s.sumElsewhere("SELECT pgshard.file_sizes()")
 	if err != nil {
 		return err
 	}
-	var files []struct {
-		Relation, Table catalog.Name
-		Parts           map[string]int64
+	var list strings.Builder
+	var database int64
+	for oid, parts := range sums {
+		for part, size := range parts {
+			fmt.Fprintf(&list, " %d%s=%d", oid, part, size)
+		}
+		database += parts["table"]
 	}
-	if err := json.Unmarshal([]byte(answer), &files); err != nil {
+	return s.tellHome("pgshard.files", fmt.Sprintf("%s 0database=%d", list.String(), database))
+}
+
+func (s *Session) supplyStatistics(view string) error {
+	sums, err := s.sumElsewhere(fmt.Sprintf("SELECT pgshard.statistics(%s)", sqltext.Literal(view)))
+	if err != nil {
 		return err
 	}
-	for _, file := range files {
-		relation, table := s.snapshot.Relations[file.Relation], s.snapshot.Relations[file.Table]
-		if relation == nil || table == nil || !s.addsToHome(&table.Placement, node) {
-			continue
-		}
-		for part, size := range file.Parts {
-			bytes[fmt.Sprint(relation.OID, part)] += size
-		}
-		bytes["0database"] += file.Parts["table"]
+	all, err := json.Marshal(sums)
+	if err != nil {
+		return err
 	}
-	return nil
+	return s.tellHome("pgshard."+view, string(all))
+}
+
+// sumElsewhere adds up the figures that sql gives on the other nodes, by the OID of their relation.
+func (s *Session) sumElsewhere(sql string) (map[uint32]map[string]int64, error) {
+	sums := map[uint32]map[string]int64{}
+	for node := range (s.snapshot.Members &^ s.snapshot.Home.Set()).All() {
+		answer, err := s.Ask(s.ctx, node, sql)
+		if err != nil {
+			return nil, err
+		}
+		var figures []struct {
+			Relation, Table catalog.Name
+			// Parts count for one copy of a replicated table, and Reads for each.
+			Parts, Reads map[string]int64
+		}
+		if err := json.Unmarshal([]byte(answer), &figures); err != nil {
+			return nil, err
+		}
+		for _, f := range figures {
+			relation, table := s.snapshot.Relations[f.Relation], s.snapshot.Relations[f.Table]
+			if relation == nil || table == nil || !table.Placement.Nodes.Has(node) {
+				continue
+			}
+			if sums[relation.OID] == nil {
+				sums[relation.OID] = map[string]int64{}
+			}
+			addFigures(sums[relation.OID], f.Reads)
+			if s.addsToHome(&table.Placement, node) {
+				addFigures(sums[relation.OID], f.Parts)
+			}
+		}
+	}
+	return sums, nil
+}
+
+func addFigures(sums, figures map[string]int64) {
+	for name, figure := range figures {
+		sums[name] += figure
+	}
 }
 
 // addsToHome reports whether a node has rows of a table that the home node

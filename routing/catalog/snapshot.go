@@ -28,7 +28,8 @@ type Snapshot struct {
 	Relations map[Name]*Relation
 	// Functions holds every overload of a name, built-in ones too.
 	Functions map[Name][]*Function
-	// Operators holds the functions behind each user-defined operator.
+	// Operators holds the functions behind each user-defined operator. The
+	// operator ::t stands for the casts to type t, and for its checks if it is a domain.
 	Operators map[Name][]*Function
 	// Types holds the user-defined types and their arrays.
 	Types map[uint32]*Type

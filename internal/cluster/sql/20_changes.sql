@@ -17,7 +17,8 @@ BEGIN
     INSERT INTO pgshard.change (kind, object)
     SELECT DISTINCT CASE
             WHEN c.command_tag IN ('ALTER SCHEMA', 'ALTER DOMAIN', 'ALTER COLLATION')
-              OR c.object_type IN ('extension', 'operator', 'composite type column')
+              OR c.object_type IN ('extension', 'operator', 'cast', 'composite type column')
+              OR c.command_tag = 'CREATE DOMAIN' AND EXISTS (SELECT FROM pgshard.conversions() WHERE target = c.objid)
               OR c.command_tag = 'ALTER TYPE' AND c.classid = 'pg_class'::regclass THEN 'everything'
             WHEN r.oid IS NOT NULL THEN 'relation'
             WHEN c.classid = 'pg_proc'::regclass THEN 'function'
@@ -42,7 +43,7 @@ AS $$
 BEGIN
     INSERT INTO pgshard.change (kind, object)
     SELECT DISTINCT CASE
-            WHEN d.object_type IN ('extension', 'operator', 'domain constraint') THEN 'everything'
+            WHEN d.object_type IN ('extension', 'operator', 'cast', 'domain constraint') THEN 'everything'
             WHEN d.object_type = 'index' AND d.original THEN 'index'
             WHEN r.oid IS NOT NULL THEN 'relation'
             WHEN d.classid = 'pg_proc'::regclass THEN 'function'

@@ -40,6 +40,29 @@ BEGIN
         WHERE t.oid = ANY (types || ARRAY(SELECT typarray FROM pg_type WHERE oid = ANY (types))));
 END $$;
 
+-- The user functions that a cast to each type may run. Those in C reach no table.
+CREATE OR REPLACE FUNCTION pgshard.conversions() RETURNS TABLE (target oid, function oid)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+    WITH RECURSIVE runs (target, function) AS (
+        SELECT casttarget, castfunc FROM pg_cast WHERE oid >= 16384
+        UNION SELECT contypid, refobjid FROM pg_constraint c
+            JOIN pg_depend ON classid = c.tableoid AND objid = c.oid AND refclassid = 'pg_proc'::regclass WHERE contypid > 0
+        UNION SELECT objid, function FROM runs
+            JOIN pg_depend ON refclassid = 'pg_type'::regclass AND refobjid = target AND classid = refclassid)
+    SELECT target, function FROM runs JOIN pg_proc p ON p.oid = function JOIN pg_language l ON l.oid = prolang
+    WHERE lanname NOT IN ('c', 'internal')
+$$;
+
+CREATE OR REPLACE FUNCTION pgshard.describe_operators() RETURNS json
+LANGUAGE sql STABLE
+AS $$
+    SELECT json_agg(json_build_object('schema', nspname, 'name', name, 'function', function::bigint))
+    FROM (SELECT oprnamespace, oprname::text, oprcode::oid FROM pg_operator WHERE oid >= 16384
+          UNION ALL SELECT typnamespace, '::' || typname, function FROM pgshard.conversions() JOIN pg_type ON oid = target
+    ) o (namespace, name, function) JOIN pg_namespace n ON n.oid = namespace
+$$;
+
 CREATE OR REPLACE FUNCTION pgshard.describe_schemas() RETURNS json
 LANGUAGE sql STABLE
 AS $$
@@ -112,9 +135,7 @@ BEGIN
         'types', pgshard.describe_types(types),
         'functions', CASE WHEN detail THEN pgshard.describe_functions(functions) END,
         'records', (SELECT json_object_agg(relation, record) FROM pgshard.placement WHERE relation = ANY (relations)),
-        'operators', CASE WHEN detail AND everything THEN (
-            SELECT json_agg(json_build_object('schema', nspname, 'name', oprname, 'function', oprcode::oid::bigint))
-            FROM pg_operator o JOIN pg_namespace n ON n.oid = oprnamespace WHERE o.oid >= 16384) END,
+        'operators', CASE WHEN detail AND everything THEN pgshard.describe_operators() END,
         'schemas', CASE WHEN detail AND (everything OR (args -> 'schemas')::boolean) THEN pgshard.describe_schemas() END,
         'roster', CASE WHEN detail AND (everything OR (args -> 'roster')::boolean) THEN pgshard.roster(NULL) END);
 END $$;

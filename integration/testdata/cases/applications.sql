@@ -1,0 +1,63 @@
+-- batch-delete-by-ctid refused
+DELETE FROM clicks WHERE ctid IN (SELECT ctid FROM clicks LIMIT 10)
+-- duplicates-by-least-ctid refused
+DELETE FROM devices WHERE ctid NOT IN (SELECT min(ctid) FROM devices GROUP BY account_id)
+-- constant-ctid refused
+UPDATE accounts SET name = 'x' WHERE ctid = '(0,1)'
+-- counting-ctids refused
+SELECT count(DISTINCT ctid) FROM accounts
+-- ctids-of-two-nodes refused
+SELECT count(*) FROM clicks a, clicks b WHERE a.ctid < b.ctid AND a.url = b.url
+-- ctids-of-one-node
+SELECT count(*) FROM orders a, orders b WHERE a.ctid < b.ctid AND a.account_id = b.account_id
+SELECT count(DISTINCT ctid) FROM orders WHERE account_id = 8
+SELECT ctid, id FROM accounts WHERE id < 0 ORDER BY ctid
+-- moments-are-stored-once
+BEGIN
+ALTER TABLE products ADD a timestamptz DEFAULT 'now', ADD b time DEFAULT 'now', ADD c tstzrange DEFAULT '[now,)', ADD d date DEFAULT 'Today', ADD e text DEFAULT 'now'
+INSERT INTO products (id, name) SELECT i, 'new' FROM generate_series(100, 120) i
+SELECT count(DISTINCT (a, b, c)), bool_and(a = now()), bool_and(d = current_date), min(e) FROM products
+ROLLBACK
+-- clock-in-a-view
+CREATE VIEW stamped AS SELECT id, now() AS at, 'now'::timestamptz AS made FROM accounts
+CREATE VIEW restamped AS SELECT * FROM stamped
+SELECT count(DISTINCT at), count(DISTINCT made) FROM restamped
+SELECT count(DISTINCT at) FROM stamped JOIN products USING (id)
+-- domain-reads-a-global-table
+CREATE FUNCTION is_setting(v int) RETURNS boolean STABLE LANGUAGE sql AS 'SELECT EXISTS (SELECT FROM settings WHERE value = v)'
+CREATE DOMAIN setting AS int CHECK (is_setting(VALUE))
+CREATE DOMAIN derived AS setting
+SELECT (id * 0 + 42)::derived FROM accounts WHERE id < 9
+SELECT id::setting FROM accounts WHERE id = 42
+SELECT id::setting FROM accounts WHERE id = 43
+-- cast-reads-a-hash-table refused
+CREATE TYPE tally AS (n bigint)
+CREATE FUNCTION tally_of(int) RETURNS tally LANGUAGE sql AS 'SELECT count(*) FROM orders WHERE id = $1'
+CREATE CAST (int AS tally) WITH FUNCTION tally_of(int)
+SELECT 1::tally
+-- statistics-are-summed
+ANALYZE
+SELECT reltuples, relpages > 0 FROM pg_class WHERE oid = $1::regclass \bind eu_invoices
+SELECT relname, c.reltuples FROM pg_catalog.pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'public' AND relkind = 'r'
+SELECT relname, n_live_tup > 0, pg_relation_size(relid) > 0 FROM pg_stat_user_tables
+SELECT indexrelname FROM pg_stat_user_indexes JOIN pg_statio_user_indexes USING (indexrelname)
+-- sizes-fill-a-table
+CREATE TEMP TABLE sizes AS SELECT pg_relation_size(oid) > 0 AS filled FROM pg_class WHERE relname = 'eu_invoices'
+TABLE sizes
+-- sizes-in-a-view refused
+CREATE VIEW sizes AS SELECT relname, pg_relation_size(oid) FROM pg_class
+TABLE sizes
+-- sizes-in-a-function refused
+CREATE FUNCTION size_of(regclass) RETURNS bigint LANGUAGE sql AS 'SELECT pg_table_size($1)'
+SELECT size_of('accounts')
+-- listed-cursors
+BEGIN
+DECLARE merged NO SCROLL CURSOR FOR SELECT id FROM accounts ORDER BY id
+DECLARE held SCROLL CURSOR WITH HOLD FOR SELECT id FROM accounts
+DECLARE second CURSOR FOR SELECT id FROM accounts WHERE id = 2
+DECLARE third BINARY CURSOR FOR SELECT id FROM accounts WHERE id = 3
+SELECT name, statement, is_holdable, is_binary, is_scrollable FROM pg_cursors WHERE name <> ''
+COMMIT
+SELECT name FROM pg_catalog.pg_cursors
+CLOSE held
+SELECT name FROM pg_cursors
