@@ -252,6 +252,7 @@ func (a *analysis) bindPart(part proto.Message, names *namespace) (descend bool)
 		a.bindColumn(part, names)
 		return false
 	case *pg.SubLink:
+		a.bindOperator(part, dottedName(part.OperName), names.block)
 		a.bindExpressions(names, part.Testexpr)
 		if a.sublinks[part] == nil {
 			a.sublinks[part] = a.bindSubquery(part.Subselect, names)

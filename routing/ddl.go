@@ -181,6 +181,9 @@ func (s *Scope) planTruncate(plan *Plan, stmt *pg.TruncateStmt) error {
 // planIndex checks an index before it is built if CONCURRENTLY could not undo that.
 func (s *Scope) planIndex(plan *Plan, stmt *pg.IndexStmt) error {
 	table := s.relation(stmt.Relation.Schemaname, stmt.Relation.Relname)
+	if reach := s.reachOf(nil, &pg.IndexStmt{IndexParams: stmt.IndexParams, WhereClause: stmt.WhereClause}); table != nil && s.isBlindOn(table, reach) {
+		return (&call{what: "an index of " + table.Name.Name, reach: reach}).refusal(s)
+	}
 	if plan.NoTransaction = stmt.Concurrent; !stmt.Concurrent || table == nil {
 		return nil
 	}

@@ -83,8 +83,12 @@ func (s *Scope) planAlterTable(text *Text, plan *Plan, stmt *pg.AlterTableStmt) 
 		if err := s.checkForeignKeys(table, cmd); err != nil {
 			return err
 		}
+		if err := s.checkValidation(table, cmd); err != nil {
+			return err
+		}
 		switch {
 		case table.Placement.Nodes&^s.Snapshot.Home.Set() == 0:
+			plan.DDL.MustBeEmpty = append(plan.DDL.MustBeEmpty, s.blindValues(table, append(computedBy(column), column.GetRawDefault()))...)
 		case plan.NoTransaction:
 			return pgerr.Refuse("the partition's placement cannot be recorded in the same transaction as DETACH ... CONCURRENTLY",
 				"Detach it without CONCURRENTLY.")
@@ -102,17 +106,59 @@ func hasColumn(table *catalog.Relation, name string) bool {
 }
 
 func (s *Scope) planNewColumn(text *Text, plan *DDLPlan, table *catalog.Relation, column *pg.ColumnDef) {
-	clause := defaultClause(column)
-	reach := s.reachOf(nil, clause)
+	reach := s.reachOf(nil, &pg.List{Items: computedBy(column)})
 	if _, typeName := qualifiedName(column.TypeName.GetNames()); isSerialType(typeName) || isIdentity(column) {
 		reach.Effects |= catalog.NextValue | catalog.Volatile
 	}
 	switch {
 	case reach.Effects.Any(catalog.Volatile) || !s.isAllAtHome(reach):
 		plan.MustBeEmpty = append(plan.MustBeEmpty, s.unevenValues(table, reach)...)
+	case defaultClause(column) == nil:
+		plan.MustBeEmpty = append(plan.MustBeEmpty, s.blindValues(table, computedBy(column))...)
 	case reach.Effects.Any(catalog.Clock | catalog.UserCode | catalog.HomeOnly):
 		plan.NewColumns = append(plan.NewColumns, newColumn(text, column))
 	}
+}
+
+// computedBy returns a new column's default or generation expression.
+func computedBy(column *pg.ColumnDef) (exprs []*pg.Node) {
+	for _, node := range column.GetConstraints() {
+		if kind := node.GetConstraint().GetContype(); kind == pg.ConstrType_CONSTR_DEFAULT || kind == pg.ConstrType_CONSTR_GENERATED {
+			exprs = append(exprs, node.GetConstraint().RawExpr)
+		}
+	}
+	return exprs
+}
+
+// isBlindOn reports whether code that runs beside a table's rows would miss rows of the tables that it reads.
+func (s *Scope) isBlindOn(table *catalog.Relation, reach catalog.Reach) bool {
+	reach.Effects &= catalog.Opaque
+	return s.Snapshot.Members.Len() > 1 && !s.nodesFor(reach, false).Covers(s.nodesOf(table))
+}
+
+// blindValues demands an empty table if the expressions cannot be computed beside its rows.
+func (s *Scope) blindValues(table *catalog.Relation, exprs []*pg.Node) []Emptiness {
+	if reach := s.reachOf(nil, &pg.List{Items: exprs}); s.isBlindOn(table, reach) {
+		return s.unevenValues(table, reach)
+	}
+	return nil
+}
+
+// checkValidation refuses to judge a table's rows by a check that cannot be computed beside them.
+func (s *Scope) checkValidation(table *catalog.Relation, cmd *pg.AlterTableCmd) error {
+	var reach catalog.Reach
+	if cmd.Subtype == pg.AlterTableType_AT_ValidateConstraint {
+		reach = union(reach, table.Checks)
+	}
+	for _, constraint := range find[*pg.Constraint](cmd) {
+		if constraint.Contype == pg.ConstrType_CONSTR_CHECK && !constraint.SkipValidation {
+			reach = union(reach, s.reachOf(nil, constraint.RawExpr))
+		}
+	}
+	if s.isBlindOn(table, reach) {
+		return (&call{what: "a check of " + table.Name.Name, reach: reach}).refusal(s)
+	}
+	return nil
 }
 
 func isSerialType(name string) bool {

@@ -49,6 +49,8 @@ func (m *mentions) addPart(text *Text, part proto.Message) {
 		m.effects |= catalog.Locks
 	case *pg.A_Expr:
 		m.operators = append(m.operators, dottedName(part.Name))
+	case *pg.SubLink:
+		m.operators = append(m.operators, dottedName(part.OperName))
 	case *pg.TypeCast:
 		m.operators = append(m.operators, castTo(dottedName(part.TypeName.Names)))
 	case *pg.ColumnRef:

@@ -139,7 +139,8 @@ func TestWhereUtilityStatementsRun(t *testing.T) {
 
 		"SELEC 1": "n1",
 		"SELECT * FROM JSON_TABLE((TABLE settings), '$' COLUMNS (a int))":                              "n1",
-		"SELECT * FROM JSON_TABLE('1', '$' COLUMNS (a int)) j, rich":                                   refused,
+		"SELECT now() AT LOCAL FROM settings":                                                          "n1",
+		"SELECT now() AT LOCAL FROM rich":                                                              refused,
 		"CREATE TABLE t (a int, b int GENERATED ALWAYS AS (a) VIRTUAL)":                                all,
 		"SELECT 1" + strings.Repeat("+1", 3000):                                                        "n1",
 		"SELECT 1" + strings.Repeat("+1", 3000) + " FROM accounts":                                     pgerr.LimitExceeded,

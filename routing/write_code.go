@@ -84,7 +84,7 @@ func (s *Scope) addCode(t *Target, events catalog.Events) {
 			if s.addReach(t, f.table, what, trigger.Reach); !trigger.ForEachRow && (f.table.Placement.Split() || f.cascaded) {
 				t.limits = append(t.limits, limit{s.Snapshot.Members, true, pgerr.Refuse(
 					what+" would fire once on each node, not once for the statement",
-					"Make it FOR EACH ROW, or name one key so that the statement runs on one node.")})
+					"Make it FOR EACH ROW with no transition tables, or name one key so that the statement runs on one node.")})
 			}
 		}
 	}

@@ -37,8 +37,8 @@ type RelationSource struct {
 	Triggers []TriggerSource `json:"trigger_sources"`
 	// Policies are the USING and WITH CHECK expressions.
 	Policies []string `json:"policies"`
-	// Checks are the expressions of check constraints, domains and indexes that
-	// call a function that is not built in.
+	// Checks are the expressions of check constraints, domains, generated columns
+	// and indexes that call a function that is not built in.
 	Checks []string `json:"checks"`
 	// Rules are whole CREATE RULE statements.
 	Rules []string `json:"rules"`

@@ -61,3 +61,37 @@ COMMIT
 SELECT name FROM pg_catalog.pg_cursors
 CLOSE held
 SELECT name FROM pg_cursors
+-- code-for-existing-rows
+CREATE FUNCTION order_count() RETURNS int STABLE LANGUAGE sql AS 'SELECT count(*)::int FROM orders'
+CREATE FUNCTION scaled(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n * value FROM public.settings WHERE name = ''vip'''
+CREATE FUNCTION is_country(c text) RETURNS boolean STABLE LANGUAGE sql AS 'SELECT EXISTS (SELECT FROM countries WHERE code = c)'
+BEGIN
+ALTER TABLE accounts ADD CHECK (country IS NULL OR is_country(country))
+ALTER TABLE settings ADD big int GENERATED ALWAYS AS (scaled(2)) STORED CHECK (is_country('DE'))
+ROLLBACK
+-- default-of-a-global-table refused
+ALTER TABLE settings ADD total int DEFAULT order_count()
+-- conversion-of-a-global-table refused
+ALTER TABLE settings ALTER value TYPE bigint USING order_count()
+-- check-of-a-global-table refused
+ALTER TABLE settings ADD CHECK (value < order_count())
+-- check-reads-a-global-table refused
+ALTER TABLE products ADD CHECK (scaled(id) IS NULL)
+-- generated-column-reads-a-global-table refused
+ALTER TABLE products ADD big int GENERATED ALWAYS AS (scaled(id)) STORED
+-- index-reads-a-global-table refused
+CREATE INDEX ON products (scaled(id))
+-- generated-column-on-insert refused
+BEGIN
+TRUNCATE clicks
+ALTER TABLE clicks ADD big int GENERATED ALWAYS AS (scaled(ms)) STORED
+INSERT INTO clicks (ms) VALUES (1), (2), (3)
+-- operator-of-a-subquery refused
+CREATE FUNCTION below(int, int) RETURNS boolean LANGUAGE sql AS 'SELECT $1 + $2 < order_count()'
+CREATE OPERATOR <<< (LEFTARG = int, RIGHTARG = int, FUNCTION = below)
+SELECT 500 <<< ANY (SELECT 1)
+-- row-trigger-with-a-transition-table refused
+BEGIN
+CREATE FUNCTION batch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE '%', (SELECT count(*) FROM added); RETURN NULL; END $$
+CREATE TRIGGER batch AFTER INSERT ON products REFERENCING NEW TABLE AS added FOR EACH ROW EXECUTE FUNCTION batch()
+INSERT INTO products (id, name) SELECT i, 'new' FROM generate_series(100, 120) i

@@ -89,6 +89,8 @@ BEGIN
         WHERE contypid = ANY (ARRAY(SELECT oid FROM types WHERE oid >= 16384)) AND contype = 'c' AND pgshard.calls('pg_constraint', oid) <> '{}'
         UNION ALL SELECT pg_get_expr(conbin, relation) FROM pg_constraint
         WHERE conrelid = relation AND contype = 'c' AND pgshard.calls('pg_constraint', oid) <> '{}'
+        UNION ALL SELECT pg_get_expr(adbin, relation) FROM pg_attrdef d JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
+        WHERE adrelid = relation AND attgenerated <> '' AND pgshard.calls('pg_attrdef', d.oid) <> '{}'
         UNION ALL SELECT 'ROW(' || pg_get_expr(e, relation) || ')' FROM pg_index, LATERAL (VALUES (indexprs), (indpred)) v (e)
         WHERE indrelid = relation AND e IS NOT NULL AND pgshard.calls('pg_class', indexrelid) <> '{}');
 END $$;
@@ -110,7 +112,9 @@ BEGIN
                 'on_update', confupdtype, 'on_delete', confdeltype) ORDER BY conname)
             FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f'),
         'triggers', (SELECT json_agg(json_build_object(
-                'name', tgname, 'type', tgtype, 'function', tgfoid::bigint,
+                -- A row trigger with transition tables sees its whole statement, so it counts as a statement's.
+                'type', CASE WHEN coalesce(tgoldtable, tgnewtable) IS NULL THEN tgtype ELSE tgtype & ~1 END,
+                'name', tgname, 'function', tgfoid::bigint,
                 'calls', array_remove(pgshard.calls('pg_trigger', oid), tgfoid::bigint)) ORDER BY tgname)
             FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgenabled <> 'D'),
         'policies', (SELECT json_agg(pg_get_expr(e, c.oid)) FROM pg_policy, LATERAL (VALUES (polqual), (polwithcheck)) v (e)
