@@ -161,8 +161,13 @@ func argumentAt(function *pg.FuncCall, overload *catalog.Function, position int)
 	return nil
 }
 
+// escapesPolicies reports whether the client, naming a table itself, is sure not to be bound by its policies.
+func (s *Scope) escapesPolicies(table *catalog.Relation) bool {
+	return !table.RowSecurity || table.Owner == s.Role && !table.ForceRowSecurity
+}
+
 func (a *analysis) bindPolicies(item *fromItem) {
-	if item.relation.RowSecurity {
+	if item.relation.RowSecurity && (item.block.view != nil || !a.scope.escapesPolicies(item.relation)) {
 		c := a.bindCode(nil, item.block, item.relation.Policies)
 		c.what, c.table = "a policy of "+item.relation.Name.Name, item
 	}
@@ -240,6 +245,20 @@ func (c *call) refusal(s *Scope) error {
 	}
 	return pgerr.Refuse(c.what+" needs tables or state that are not on the nodes where it would run",
 		"Replicate the tables that it reads to those nodes.")
+}
+
+// checkSettingOrder refuses a query across nodes that may change a setting for
+// its own policies or views to read. Their nodes would learn of it too late.
+func (a *analysis) checkSettingOrder() error {
+	changes := func(c *call) bool { return c.reach.Effects.Any(catalog.ChangesSettings) }
+	reads := func(c *call) bool {
+		return (c.table != nil || c.block.view != nil) && c.reach.Effects.Any(catalog.ReadsSettings)
+	}
+	if slices.ContainsFunc(a.calls, changes) && slices.ContainsFunc(a.calls, reads) {
+		return pgerr.Refuse("the query changes a setting that a policy or a view may read on other nodes",
+			"Call set_config in a statement of its own, earlier in the transaction.")
+	}
+	return nil
 }
 
 // callsIn returns the code that a part of the tree runs, also in its subqueries.

@@ -64,6 +64,9 @@ func planRead(q *query, args *Args, options ReadOptions, prober Prober) (*ReadPl
 	if err != nil {
 		return nil, err
 	}
+	if err := written.checkSettingOrder(); err != nil {
+		return nil, err
+	}
 	for range maxRounds {
 		if err := p.round(); err != nil {
 			return nil, err

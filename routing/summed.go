@@ -18,27 +18,32 @@ type Summed struct {
 	SQL string
 	// Files is true if it needs the sizes of the other nodes' files.
 	Files bool
+	// Channels is true if it lists the channels that the proxy listens on for the client.
+	Channels bool
 	// Statistics lists the system views whose rows it needs from the other nodes.
 	Statistics []string
 }
 
 var statisticsView = regexp.MustCompile(`^pg_stat(io)?_(all|user)_(tables|indexes)$`)
 
-// planSummed returns nil unless a statement asks for sizes or statistics.
+// planSummed returns nil unless a statement asks for sizes, statistics or its channels.
 func (s *Scope) planSummed(text *Text, stmt *pg.Node) *Plan {
-	if stmt.GetDeclareCursorStmt() != nil || s.Snapshot.Members.Len() == 1 {
+	if stmt.GetDeclareCursorStmt() != nil {
 		return nil
 	}
-	summed := new(Summed)
+	summed, several := new(Summed), s.Snapshot.Members.Len() > 1
 	// replacements are for the names at these locations.
 	replacements := map[int32]string{}
 	for _, call := range find[*pg.FuncCall](stmt) {
-		if name := dottedName(call.Funcname); isSizeFunction(name.Name) && s.isOnlyBuiltin(name.Schema, name.Name) {
-			summed.Files, replacements[call.Location] = true, ownSchema+"."+name.Name
+		name := dottedName(call.Funcname)
+		files, channels := several && isSizeFunction(name.Name), name.Name == "pg_listening_channels"
+		if (files || channels) && s.isOnlyBuiltin(name.Schema, name.Name) {
+			summed.Files, summed.Channels = summed.Files || files, summed.Channels || channels
+			replacements[call.Location] = ownSchema + "." + name.Name
 		}
 	}
 	for _, from := range find[*pg.RangeVar](stmt) {
-		if !s.showsStatistics(stmt, from) {
+		if !several || !s.showsStatistics(stmt, from) {
 			continue
 		}
 		replacements[from.Location] = fmt.Sprintf("%s.summed(NULL::pg_catalog.%s)", ownSchema, from.Relname)

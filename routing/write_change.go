@@ -311,7 +311,7 @@ func (p *changePlanner) whyNotMovable(set []assignment, returning string) string
 		return "a foreign key points at the table"
 	case slices.ContainsFunc(tables, func(f firing) bool { return len(f.triggers()) > 0 }):
 		return "its triggers would see a DELETE and an INSERT"
-	case table.RowSecurity:
+	case !p.scope.escapesPolicies(table):
 		return "its row-level security would see a DELETE and an INSERT"
 	case p.target.named != table || table.Kind == catalog.Table && len(p.scope.index().children[table.Name]) > 0:
 		return "it is written through a view or a parent table"

@@ -71,7 +71,9 @@ func (t *Target) Admits(nodes catalog.NodeSet) error {
 // addCode notes what the triggers, checks and policies of the write need.
 func (s *Scope) addCode(t *Target, events catalog.Events) {
 	for _, f := range s.firings(t.Table, events) {
-		s.addReach(t, f.table, "a policy of "+f.table.Name.Name, f.table.Policies)
+		if t.named != t.Table || !s.escapesPolicies(f.table) {
+			s.addReach(t, f.table, "a policy of "+f.table.Name.Name, f.table.Policies)
+		}
 		s.addReach(t, f.table, "a check of "+f.table.Name.Name, f.table.Checks)
 		for _, trigger := range f.triggers() {
 			what := fmt.Sprintf("trigger %s on %s", trigger.Name, f.table.Name.Name)

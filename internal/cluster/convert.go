@@ -49,7 +49,7 @@ func (r *relationRow) relation(others map[uint32]*relationRow) (*catalog.Relatio
 	relation := &catalog.Relation{
 		OID: r.OID, Name: r.name(), Kind: r.kind(), Owner: r.Owner, Rows: r.Rows,
 		Definition: d.Definition, SecurityInvoker: d.SecurityInvoker, SecurityBarrier: d.SecurityBarrier,
-		RowSecurity: d.RowSecurity, HasRules: len(d.Rules) > 0,
+		RowSecurity: d.RowSecurity, ForceRowSecurity: d.ForceRowSecurity, HasRules: len(d.Rules) > 0,
 	}
 	if len(r.Parents) > 0 {
 		relation.Parent = nameOf(r.Parents[0])

@@ -71,18 +71,19 @@ type relationRow struct {
 
 // relationDetail is known only from the home node.
 type relationDetail struct {
-	Columns         []columnRow     `json:"columns"`
-	Definition      string          `json:"definition"`
-	SecurityInvoker bool            `json:"security_invoker"`
-	SecurityBarrier bool            `json:"security_barrier"`
-	RowSecurity     bool            `json:"row_security"`
-	Extension       bool            `json:"extension"`
-	Uniques         []uniqueRow     `json:"uniques"`
-	ForeignKeys     []foreignKeyRow `json:"foreign_keys"`
-	Triggers        []triggerRow    `json:"triggers"`
-	Policies        []string        `json:"policies"`
-	Checks          []string        `json:"checks"`
-	Rules           []string        `json:"rules"`
+	Columns          []columnRow     `json:"columns"`
+	Definition       string          `json:"definition"`
+	SecurityInvoker  bool            `json:"security_invoker"`
+	SecurityBarrier  bool            `json:"security_barrier"`
+	RowSecurity      bool            `json:"row_security"`
+	ForceRowSecurity bool            `json:"force_row_security"`
+	Extension        bool            `json:"extension"`
+	Uniques          []uniqueRow     `json:"uniques"`
+	ForeignKeys      []foreignKeyRow `json:"foreign_keys"`
+	Triggers         []triggerRow    `json:"triggers"`
+	Policies         []string        `json:"policies"`
+	Checks           []string        `json:"checks"`
+	Rules            []string        `json:"rules"`
 }
 
 type columnRow struct {

@@ -54,6 +54,12 @@ func (s *Session) runSummed(x *execution) error {
 			return err
 		}
 	}
+	if summed.Channels {
+		channels, _ := json.Marshal(append([]string{}, s.inbox.channels...)) // strings always marshal
+		if err := s.tellHome("pgshard.channels", string(channels)); err != nil {
+			return err
+		}
+	}
 	for _, view := range summed.Statistics {
 		if err := s.supplyStatistics(view); err != nil {
 			return err

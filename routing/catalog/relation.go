@@ -29,7 +29,8 @@ type Relation struct {
 	// ForeignKeys point from this table, ReferencedBy at it.
 	ForeignKeys, ReferencedBy []*ForeignKey
 	Triggers                  []Trigger
-	RowSecurity               bool
+	// ForceRowSecurity makes the policies bind the owner too.
+	RowSecurity, ForceRowSecurity bool
 	// Policies is what the table's row-level security expressions reach.
 	Policies Reach
 	// Checks is what its check constraints, indexes and rules reach on a write.

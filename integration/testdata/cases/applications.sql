@@ -95,3 +95,21 @@ BEGIN
 CREATE FUNCTION batch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE '%', (SELECT count(*) FROM added); RETURN NULL; END $$
 CREATE TRIGGER batch AFTER INSERT ON products REFERENCING NEW TABLE AS added FOR EACH ROW EXECUTE FUNCTION batch()
 INSERT INTO products (id, name) SELECT i, 'new' FROM generate_series(100, 120) i
+-- listed-channels
+SELECT pg_listening_channels()
+LISTEN first
+LISTEN "Second"
+SELECT * FROM pg_listening_channels()
+-- policies-do-not-bind-the-owner
+BEGIN
+ALTER TABLE products ENABLE ROW LEVEL SECURITY
+CREATE POLICY sold ON products USING (id IN (SELECT product_id FROM order_lines))
+UPDATE products SET price = 1 WHERE id = 3
+UPDATE products SET price = price + 1
+UPDATE products SET id = id + 100 WHERE id < 5
+INSERT INTO products (id, name) VALUES (201, 'a'), (202, 'b'), (203, 'c')
+SELECT * FROM products
+ROLLBACK
+-- setting-for-a-view-of-the-same-query refused
+CREATE VIEW own_orders AS SELECT * FROM orders WHERE note = current_setting('app.note', true)
+WITH note AS (SELECT set_config('app.note', 'note 1', true)) SELECT count(*) FROM note, own_orders

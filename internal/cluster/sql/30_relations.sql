@@ -104,7 +104,7 @@ BEGIN
         'definition', CASE WHEN c.relkind IN ('v', 'm') THEN rtrim(pg_get_viewdef(c.oid), ';') END,
         'security_invoker', (SELECT option_value::boolean FROM pg_options_to_table(c.reloptions) WHERE option_name = 'security_invoker'),
         'security_barrier', (SELECT option_value::boolean FROM pg_options_to_table(c.reloptions) WHERE option_name = 'security_barrier'),
-        'row_security', c.relrowsecurity,
+        'row_security', c.relrowsecurity, 'force_row_security', c.relforcerowsecurity,
         'extension', EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'),
         'uniques', pgshard.describe_uniques(c.oid),
         'foreign_keys', (SELECT json_agg(json_build_object(

@@ -123,3 +123,8 @@ BEGIN
             WHERE hash = hashed OR partition >= first AND partition < first + count
             ORDER BY hash NULLS LAST LIMIT 1);
 END $$;
+
+-- The proxy listens for its clients, and says here on which channels.
+CREATE OR REPLACE FUNCTION pgshard.pg_listening_channels() RETURNS SETOF text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$ SELECT json_array_elements_text(current_setting('pgshard.channels')::json) $$;
