@@ -201,7 +201,7 @@ func TestReachOfBodies(t *testing.T) {
 		"EXECUTE 'TRUNCATE settings, countries'":                                         {writes: "countries settings", effects: catalog.Writes},
 		"RETURN QUERY EXECUTE format('TABLE %I', a)":                                     {effects: catalog.Opaque},
 		"PERFORM query_to_xml('TABLE a', true, true, '')":                                {effects: catalog.Opaque},
-		"PERFORM pg_relation_size('accounts'::regclass)":                                 {reads: "accounts", effects: catalog.HomeOnly},
+		"PERFORM pg_relation_size('accounts'::regclass)":                                 {effects: catalog.HomeOnly | catalog.Opaque},
 		"SET LOCAL a.b = 1; NOTIFY c":                                                    {effects: catalog.ChangesSettings | catalog.Notifies},
 	} {
 		reach := scope.resolve(&readBody("plpgsql", code).mentions)
