@@ -77,6 +77,16 @@ func TestGeneratedIDs(t *testing.T) {
 		c.Session(t).Compare(t, "", "BEGIN ISOLATION LEVEL SERIALIZABLE",
 			"INSERT INTO posts (user_id) VALUES (2) RETURNING id", "COMMIT")
 	})
+	t.Run("currval between the rows", func(t *testing.T) {
+		s := c.Session(t)
+		s.Compare(t, "", "INSERT INTO users (name) VALUES (currval('users_id_seq')) RETURNING *")
+		s.Compare(t, "refused", "INSERT INTO users (name) VALUES (currval('users_id_seq')), (currval('users_id_seq'))")
+		c.Setup(t, "SELECT setval('users_id_seq', 900)")
+	})
+	t.Run("serial turned identity", func(t *testing.T) {
+		c.Setup(t, "ALTER TABLE events ALTER id DROP DEFAULT", "ALTER TABLE events ALTER id ADD GENERATED ALWAYS AS IDENTITY (START 70)")
+		c.Session(t).Compare(t, "", "INSERT INTO events (n) VALUES (1), (2) RETURNING *")
+	})
 	t.Run("uuid", func(t *testing.T) {
 		conn := c.Connect(t)
 		pgtest.Exec(t, conn, "CREATE TABLE tokens (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), n int)")

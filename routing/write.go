@@ -26,8 +26,8 @@ type WritePlan struct {
 	Chain  *Chain
 
 	// Again comes with Each. It returns a plan that reads all nodes in one
-	// snapshot, or nil if there is none that does the same.
-	Again func() *WritePlan
+	// snapshot, or nil if there is none that does the same, and Change.Missed.
+	Again func() (plan *WritePlan, missed string)
 
 	sources catalog.NodeSet
 }
@@ -89,7 +89,7 @@ func (p *Plan) Write(args *Args, clock func(catalog.NodeID) (Clock, error)) (*Wr
 	}
 	switch {
 	case shape.each != nil:
-		plan.Again = func() *WritePlan { return p.query.scope.planAgain(text) }
+		plan.Again = func() (*WritePlan, string) { return p.query.scope.planAgain(text) }
 		each, command := *shape.each, splitReturning(text)
 		command.Steady = text == args.Text
 		each.Nodes, each.Command, plan.Each = plan.Route.Nodes, func(catalog.NodeID) Command { return command }, &each
@@ -220,7 +220,12 @@ func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) 
 	rule, spreads := a.spreadWrite()
 	shape := a.rewriteShape(t, spreads)
 	inPlace := func(c *catalog.Column) bool { return c.Generated || s.evaluatesInPlace(t.Table, c.DefaultReach) }
-	switch values := scanInsert(q.text); {
+	values := scanInsert(q.text)
+	if a.readsWhatItDraws(slices.DeleteFunc(written.defaulted(), inPlace), values != nil && values.rowCount() == 1 && !q.abridged) {
+		return nil, pgerr.Refuse("currval and lastval cannot follow, row by row, a sequence that the same write draws from across nodes",
+			"Draw the values first with nextval, or name another sequence by a constant.")
+	}
+	switch {
 	case spreads && !shape.assignsKey && all(written.defaulted(), inPlace):
 		shape.rule, shape.each = rule, &Delivery{Target: t, Locks: written.events != catalog.OnInsert || stmt.GetInsertStmt().GetOnConflictClause() != nil}
 		shape.route.Reason = "each node writes its own share of " + t.Table.Name.Name
@@ -234,6 +239,22 @@ func (q *query) loneWriteShape(a *analysis, stmt *pg.Node) (*writeShape, error) 
 		shape.rule = a.nodeRule([]*fromItem{written.table})
 	}
 	return shape, err
+}
+
+// readsWhatItDraws reports whether currval or lastval may depend on when the
+// defaults of these columns are drawn. The proxy draws them first, as Postgres
+// does for the first column of a single row.
+func (a *analysis) readsWhatItDraws(drawn []*catalog.Column, oneRow bool) bool {
+	return slices.ContainsFunc(drawn, func(column *catalog.Column) bool {
+		if !column.DefaultReach.Effects.Any(catalog.NextValue) || oneRow && column == &a.targets[0].table.relation.Columns[0] {
+			return false
+		}
+		same := func(name catalog.Name) bool { return slices.Contains(column.DefaultReach.Sequences, name) }
+		return slices.ContainsFunc(a.calls, func(c *call) bool {
+			return c.target == nil && c.reach.Effects.Any(catalog.LastValue) &&
+				(len(c.reach.Sequences) == 0 || slices.ContainsFunc(c.reach.Sequences, same))
+		})
+	})
 }
 
 // rewriteShape starts the shape of a write as if its rows or values passed through the proxy.
@@ -297,19 +318,21 @@ func (s *Scope) planRewrite(plan *WritePlan, text *Text, assignsKey bool) error 
 	return err
 }
 
-func (s *Scope) planAgain(text *Text) *WritePlan {
+func (s *Scope) planAgain(text *Text) (_ *WritePlan, missed string) {
 	plan := &WritePlan{}
 	if s.planRewrite(plan, text, false) != nil {
-		return nil
+		return nil, ""
 	}
-	if change := plan.Change; change != nil {
-		// A query meets the policies for SELECT, which the write itself may not.
-		if change.SplitsTwins || change.Merges && s.Config.Strict || change.Target.Table.RowSecurity && !change.readsColumns {
-			return nil
-		}
-		change.LockFirst = change.lockFirst
+	change := plan.Change
+	if change == nil {
+		return plan, ""
 	}
-	return plan
+	// A query meets the policies for SELECT, which the write itself may not.
+	if change.SplitsTwins || change.Merges && s.Config.Strict || change.Target.Table.RowSecurity && !change.readsColumns {
+		return nil, change.Missed
+	}
+	change.LockFirst = change.lockFirst
+	return plan, change.Missed
 }
 
 // splitReturning cuts a write before its RETURNING list.

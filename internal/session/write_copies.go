@@ -56,7 +56,7 @@ func (r *writeRun) tryCopies(d *routing.Delivery, branches []*branch, to receive
 	for _, p := range others {
 		p.quiet, p.command.Returning, p.to = true, "", receiver{}
 	}
-	if _, err := r.runParts(others, false); err != nil {
+	if _, err := r.runParts(others, true); err != nil {
 		return 0, false, err
 	}
 	for _, p := range others {

@@ -1,8 +1,10 @@
 package session
 
 import (
+	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 	"github.com/caddy-pgshard/caddy-pgshard/pgwire"
 	"github.com/caddy-pgshard/caddy-pgshard/routing"
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 	"github.com/caddy-pgshard/caddy-pgshard/txn"
 )
 
@@ -54,32 +56,36 @@ func (r *writeRun) each(plan *routing.WritePlan) (int64, error) {
 }
 
 // planAgain returns nil if the write that has written count rows is to stand.
-// One that reads only its target has the newest version of each row that it
-// wrote, so it stands unless it has missed a row. Merely waiting for another
-// writer thus costs no second run.
 func (r *writeRun) planAgain(plan *routing.WritePlan, branches []*branch, count int64) (*routing.WritePlan, error) {
-	if plan.Each.Locks && count > maxRepeatedRows {
-		return nil, nil
+	again, missedSQL := plan.Again()
+	if missedSQL != "" {
+		if missed, err := r.missedRows(missedSQL, plan.Each.Nodes, branches); err != nil || !missed {
+			return nil, err
+		}
 	}
-	again := plan.Again()
-	if again == nil || again.Change == nil || again.Change.Missed == "" {
-		return again, nil
+	if again == nil || plan.Each.Locks && count > maxRepeatedRows {
+		return nil, pgerr.New(pgerr.SerializationFailure,
+			"could not serialize access: the write may have seen a concurrent commit on only some of its nodes",
+			"Run it again, in smaller batches or under REPEATABLE READ.")
 	}
+	return again, nil
+}
+
+// missedRows is for a write that reads only its target. That has the newest
+// version of each row that it wrote, so it stands unless it has missed one.
+// Merely waiting for another writer thus costs no second run.
+func (r *writeRun) missedRows(sql string, nodes catalog.NodeSet, branches []*branch) (missed bool, err error) {
 	// Passing the gate shows that each commit which the write saw is on all its nodes.
-	ticket, err := r.s.cluster.Txn().BeginRead(r.s.ctx, plan.Each.Nodes, txn.BriefAttempt)
+	ticket, err := r.s.cluster.Txn().BeginRead(r.s.ctx, nodes, txn.BriefAttempt)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	ticket.End()
-	missed := false
-	_, err = r.runParts(sameParts(branches, again.Change.Missed, func(pgwire.Frame) error {
+	_, err = r.runParts(sameParts(branches, sql, func(pgwire.Frame) error {
 		missed = true
 		return nil
 	}), false)
-	if err != nil || !missed {
-		return nil, err
-	}
-	return again, nil
+	return missed, err
 }
 
 func queueHidden(branches []*branch, sql string) {

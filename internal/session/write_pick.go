@@ -134,6 +134,10 @@ func (p *picker) lockPicked(picked *routing.Picked, branches []*branch) (rowLock
 			return locks, err
 		}
 		locks.found = locks.found && locked >= int64(len(places))
+		if target := p.change.Target; !locks.found && target.Copied() && !target.Table.RowSecurity {
+			// A row must not be locked in a later copy only.
+			return locks, nil
+		}
 	}
 	locks.current, locks.copiesAgree = !slices.Contains(current, false), true
 	if p.change.Target.Copied() {

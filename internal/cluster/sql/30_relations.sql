@@ -37,8 +37,12 @@ BEGIN
         -- A default names no column, so it is deparsed without the table and without a lock on it.
         LATERAL (SELECT CASE
             WHEN a.attgenerated <> '' THEN NULL
-            WHEN a.attidentity <> '' THEN 'nextval(' || quote_literal(pg_get_serial_sequence(
-                coalesce(pg_partition_root(relation), relation)::regclass::text, a.attname)) || '::regclass)'
+            WHEN a.attidentity <> '' THEN 'nextval(' || quote_literal((
+                SELECT dep.objid::regclass::text
+                FROM pg_depend dep JOIN pg_attribute owner ON (owner.attrelid, owner.attnum) = (dep.refobjid, dep.refobjsubid)
+                WHERE (dep.classid, dep.refclassid, dep.deptype) = ('pg_class'::regclass, 'pg_class'::regclass, 'i')
+                  AND dep.refobjid IN (relation, pg_partition_root(relation)) AND owner.attname = a.attname
+                ORDER BY dep.refobjid <> relation LIMIT 1)) || '::regclass)'
             WHEN a.atthasdef THEN (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = relation AND adnum = a.attnum)
             ELSE pg_get_expr(t.typdefaultbin, 0) END AS expression OFFSET 0) d
         WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped);
