@@ -143,6 +143,7 @@ func (a *analysis) bindTarget(expr *pg.Node, names *namespace) {
 	ref := expr.GetColumnRef()
 	if !isStar(expr) || len(ref.GetFields()) < 2 {
 		a.bindExpressions(names, expr)
+		a.bindObjectNumber(ref, names.block)
 		return
 	}
 	schema, qualifier := qualifiedName(ref.Fields[:len(ref.Fields)-1])
@@ -262,8 +263,10 @@ func (a *analysis) bindPart(part proto.Message, names *namespace) (descend bool)
 		names.block.windows = append(names.block.windows, part)
 	case *pg.A_Expr:
 		a.bindOperator(part, dottedName(part.Name), names.block)
+		a.bindObjectNumber(part, names.block)
 	case *pg.TypeCast:
 		a.bindOperator(part, castTo(dottedName(part.TypeName.Names)), names.block)
+		a.bindObjectNumber(part, names.block)
 	case *pg.JsonArrayQueryConstructor:
 		a.bindSubquery(part.Query, names)
 		return false

@@ -113,3 +113,14 @@ ROLLBACK
 -- setting-for-a-view-of-the-same-query refused
 CREATE VIEW own_orders AS SELECT * FROM orders WHERE note = current_setting('app.note', true)
 WITH note AS (SELECT set_config('app.note', 'note 1', true)) SELECT count(*) FROM note, own_orders
+-- object-numbers-are-the-home-nodes
+CREATE TEMP TABLE shifts_oids (a int)
+BEGIN
+DROP TABLE clicks
+CREATE TABLE clicks (id int)
+INSERT INTO clicks SELECT generate_series(1, 9)
+SELECT count(DISTINCT 'clicks'::regclass::oid + id * 0) FROM clicks
+SELECT count(*) FROM clicks c JOIN pg_class p ON p.oid = c.tableoid AND relname = 'clicks'
+SELECT tableoid::regclass, count(*) FROM clicks GROUP BY tableoid
+SELECT id, (SELECT oid FROM pg_class WHERE relname = 'clicks')::regclass FROM accounts WHERE id < 9
+ROLLBACK
