@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v5"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/caddy-pgshard/caddy-pgshard/internal/pgerr"
 )
 
 // checkRowAddresses refuses a statement across nodes that takes a ctid for one
-// row, since each node has a row of its own at that address. A ctid may be shown
-// and sorted by. If no rows leave their node, it may be compared with another.
+// row, since each node has a row of its own at that address. A ctid may be shown,
+// counted and sorted by. If no rows leave their node, it may be compared with another.
 func (a *analysis) checkRowAddresses(stmt *pg.Node, gathers bool) error {
 	isAddress := func(expr *pg.Node) bool { return a.bindings[expr.GetColumnRef()].splitAddress }
 	harmless := map[*pg.ColumnRef]bool{}
@@ -22,11 +23,21 @@ func (a *analysis) checkRowAddresses(stmt *pg.Node, gathers bool) error {
 			harmless[key.GetColumnRef()] = true
 		}
 	}
-	for _, operation := range find[*pg.A_Expr](stmt) {
-		if sides := []*pg.Node{operation.Lexpr, operation.Rexpr}; !gathers && all(sides, isAddress) {
-			harmless[sides[0].GetColumnRef()], harmless[sides[1].GetColumnRef()] = true, true
+	walk(stmt, func(part proto.Message) bool {
+		switch part := part.(type) {
+		case *pg.NullTest:
+			harmless[part.Arg.GetColumnRef()] = true
+		case *pg.FuncCall:
+			if lastName(part.Funcname) == "count" && !part.AggDistinct {
+				harmless[firstArgument(part).GetColumnRef()] = true
+			}
+		case *pg.A_Expr:
+			if !gathers && isAddress(part.Lexpr) && isAddress(part.Rexpr) {
+				harmless[part.Lexpr.GetColumnRef()], harmless[part.Rexpr.GetColumnRef()] = true, true
+			}
 		}
-	}
+		return true
+	})
 	for ref, bound := range a.bindings {
 		if bound.splitAddress && !harmless[ref] {
 			return pgerr.Refuse("a ctid does not identify a row across nodes",
