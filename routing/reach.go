@@ -274,11 +274,12 @@ func (f *follower) call(s *Scope, call mentionedCall) {
 	}
 	effects := builtinEffects(name.Name, call.arguments)
 	f.reach.Effects |= effects
-	if effects.Any(catalog.ChangesSettings) {
+	switch {
+	case effects.Any(catalog.ChangesSettings):
 		f.reach.Settings = append(f.reach.Settings, lowerASCII(call.first))
-	} else if isSizeFunction(name.Name) {
+	case isSizeFunction(name.Name):
 		f.measure(s, s.possibleRelations(nameInString(call.first)))
-	} else if firstArgumentMatters(name.Name) {
+	case firstArgumentMatters(name.Name):
 		for _, named := range s.possibleRelations(nameInString(call.first)) {
 			f.name(named)
 		}
