@@ -53,7 +53,7 @@ func TestClustersShareAListenerWithOtherRoutes(t *testing.T) {
 func TestOtherKindsOfListener(t *testing.T) {
 	c := harness.Prepare(t, nil)
 	p := c.NewProxy(t, harness.Config{})
-	listeners := fmt.Sprintf("unix/%s/.s.PGSQL.5432 {\nroute {\npgshard\n}\n}\nudp/%s %s", p.Dir, p.Addr, p.Addr)
+	listeners := fmt.Sprintf("unix/%s/.s.PGSQL.5432 {\nroute {\npgshard\n}\n}\nudp/127.0.0.1:0 %s", p.Dir, p.Addr)
 	p.Run(t, strings.Replace(p.Caddyfile(t, p.Config), p.Addr, listeners, 1))
 	mustLogin(t, p.URL())
 	mustLogin(t, conninfo(c, p.Addr, "port=5432 host="+p.Dir))

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
@@ -15,6 +16,8 @@ type fence struct {
 	Relation string `json:"relation"`
 	// Condition holds for the rows that the node refuses. Empty means no fence.
 	Condition string `json:"condition"`
+	// Columns, if set, are the only ones whose UPDATE is checked.
+	Columns []string `json:"columns"`
 	// Arguments are the fence's digest, then the key columns.
 	Arguments []string `json:"arguments"`
 }
@@ -48,8 +51,16 @@ func fenceFor(table *catalog.Relation, node catalog.NodeID) fence {
 			}
 		}
 	}
+	// A node parses the condition for each statement that it applies to.
+	if p.Policy == catalog.Hash && table.Parent == nil && !slices.ContainsFunc(table.Triggers, mayChangeKey) {
+		f.Columns, identity = p.KeyNames(), identity+" of the key"
+	}
 	f.Arguments = append([]string{digest(identity)}, p.KeyNames()...)
 	return f
+}
+
+func mayChangeKey(t catalog.Trigger) bool {
+	return t.Before && t.ForEachRow && t.Events&catalog.OnUpdate != 0
 }
 
 func (f *fence) digest() string {

@@ -41,6 +41,11 @@ func TestFencesAdmitOnlyOwnedRows(t *testing.T) {
 	}
 	_, err := app.conns[0].Exec(t.Context(), "UPDATE h SET key = 1 WHERE key = 2")
 	wantCode(t, err, pgerr.NotSupported)
+
+	app.ddl("ALTER TABLE h ADD v int", "CREATE FUNCTION rekey() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN new.key := 1; RETURN new; END'",
+		"CREATE TRIGGER rekey BEFORE UPDATE ON h FOR EACH ROW EXECUTE FUNCTION rekey()")
+	_, err = app.conns[0].Exec(t.Context(), "UPDATE h SET v = 1 WHERE key = 2")
+	wantCode(t, err, pgerr.NotSupported)
 }
 
 func TestRulesRefuseWhatNodesCannotEnforce(t *testing.T) {

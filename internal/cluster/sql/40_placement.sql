@@ -109,13 +109,14 @@ DECLARE
     f     record;
     fence oid;
 BEGIN
-    FOR f IN SELECT * FROM jsonb_to_recordset(args) AS (relation regclass, condition text, arguments text[]) LOOP
+    FOR f IN SELECT * FROM jsonb_to_recordset(args) AS (relation regclass, condition text, columns text[], arguments text[]) LOOP
         UPDATE pg_trigger SET tgisinternal = false WHERE tgrelid = f.relation AND tgname = 'pgshard_fence';
         IF f.condition = '' THEN
             EXECUTE format('DROP TRIGGER IF EXISTS pgshard_fence ON %s', f.relation);
             CONTINUE;
         END IF;
-        EXECUTE format('CREATE OR REPLACE TRIGGER pgshard_fence AFTER INSERT OR UPDATE ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION pgshard.refuse_row(%s)',
+        EXECUTE format('CREATE OR REPLACE TRIGGER pgshard_fence AFTER INSERT OR UPDATE %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION pgshard.refuse_row(%s)',
+            (SELECT 'OF ' || string_agg(quote_ident(c), ', ') FROM unnest(f.columns) c),
             f.relation, f.condition, (SELECT string_agg(quote_literal(a), ', ') FROM unnest(f.arguments) a));
         UPDATE pg_trigger SET tgisinternal = true WHERE tgrelid = f.relation AND tgname = 'pgshard_fence' RETURNING oid INTO fence;
         DELETE FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = fence AND refobjsubid <> 0;
