@@ -31,6 +31,9 @@ func (c Config) NewBudget() Budget {
 	return Budget{limit: cmp.Or(c.MemoryLimit, DefaultMemoryLimit)}
 }
 
+// Limit returns the most bytes that may be taken.
+func (b *Budget) Limit() int64 { return b.limit }
+
 // Take counts bytes, and fails past the limit.
 func (b *Budget) Take(bytes int) error {
 	if b.used += int64(bytes); b.used > b.limit {

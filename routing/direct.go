@@ -98,7 +98,7 @@ func rowCount(v *keyValue, args *Args) (int64, bool) {
 
 // mayMerge reports whether b is the whole query, and may end on several nodes.
 func (p *readPlanner) mayMerge(b *block) bool {
-	return b == p.a.root && !p.options.Home && !p.sealed()
+	return b == p.a.root && !p.options.Home && (!p.sealed() || len(p.a.tables) == 0)
 }
 
 // cutSums has the proxy combine a query of nothing but integer counts, sums, minimums and maximums.

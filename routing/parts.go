@@ -73,6 +73,9 @@ func (p *readPlanner) render(step *Step, stmt *pg.SelectStmt) (err error) {
 
 // spreadStep returns a step that runs on the nodes of s.
 func (p *readPlanner) spreadStep(what string, b *block, s *spread) *Step {
+	if join := s.repartitioned; join != nil {
+		return &Step{What: what + " of " + join.What, Inputs: join.Inputs, rule: join.rule}
+	}
 	step := &Step{What: what + " of " + listTables(p.tablesIn(b)), ReadsTables: true, rule: p.a.nodeRule(s.drivers)}
 	for _, rows := range p.inputsIn(b) {
 		if input := s.splitInput(rows); input.Key != nil {

@@ -54,6 +54,8 @@ type Input struct {
 	// Key is set if each node needs only the rows whose key it owns under Map.
 	Key []InputKey
 	Map *catalog.PartitionMap
+	// Disjoint is true if each row must reach exactly one node, even with a NULL in its key.
+	Disjoint bool
 }
 
 // InputKey is one column of an Input's key.
@@ -73,6 +75,8 @@ type ReadOptions struct {
 	Home bool
 	// Carry gives Final's rows in the form in which parts travel.
 	Carry bool
+	// MemoryLimit is how many bytes of rows the statement may hold.
+	MemoryLimit int64
 }
 
 // Route is the answer of EXPLAIN (ROUTE).
@@ -230,7 +234,9 @@ func (r *ReadPlan) Title(i int) string {
 	var inputs []string
 	for _, input := range step.Inputs {
 		how := ""
-		if input.Key != nil {
+		if input.Disjoint {
+			how = " repartitioned"
+		} else if input.Key != nil {
 			how = " split by key"
 		}
 		inputs = append(inputs, fmt.Sprintf("step %d%s", input.Part+1, how))

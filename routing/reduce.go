@@ -230,6 +230,9 @@ func (p *readPlanner) reduceBySpread(b *block) (done bool, err error) {
 	if p.options.Flat || slices.ContainsFunc(p.tablesIn(b), isSystemTable) {
 		return false, nil
 	}
+	if done, err := p.repartition(b, ways); done || err != nil {
+		return done, err
+	}
 	s, err := p.cheapest(slices.DeleteFunc(ways, func(s *spread) bool {
 		return len(s.missing) == 0 && p.a.unsteady(b, s) == nil
 	}))
@@ -296,9 +299,7 @@ func (p *readPlanner) removeLightest(tables []*fromItem, b *block, s *spread, at
 		}
 	}
 	table := slices.MinFunc(tables, func(x, y *fromItem) int { return cmp.Compare(rows[x], rows[y]) })
-	if name := table.relation.Name.Name; !slices.Contains(p.gathered, name) {
-		p.gathered = append(p.gathered, name)
-	}
+	p.noteGathered(table)
 	var largest *block
 	for inner := table.block; inner != b; inner = inner.parent {
 		if !inner.correlated && inner.view == nil && !s.drivenFrom(inner) {
@@ -316,6 +317,12 @@ func (p *readPlanner) removeLightest(tables []*fromItem, b *block, s *spread, at
 		return p.expandView(unit)
 	}
 	return p.fetch(unit)
+}
+
+func (p *readPlanner) noteGathered(table *fromItem) {
+	if name := table.relation.Name.Name; !slices.Contains(p.gathered, name) {
+		p.gathered = append(p.gathered, name)
+	}
 }
 
 // outermostView returns the view in the client's own text through which a table is read, or the table.

@@ -3,6 +3,8 @@ package routing
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/caddy-pgshard/caddy-pgshard/routing/catalog"
 )
 
 // sizes holds estimates of row counts. They decide only what moves, never the answer.
@@ -62,19 +64,42 @@ func (p *readPlanner) askRows(item *fromItem) (float64, error) {
 	if _, known := p.sizes.queries[sql]; known || err != nil {
 		return p.sizes.queries[sql], err
 	}
-	row, err := p.prober.Row(nodes.First(), "EXPLAIN (FORMAT JSON) "+sql)
+	share, err := p.estimate(nodes.First(), sql)
+	p.sizes.queries[sql] = share.Rows * float64(nodes.Len())
+	return p.sizes.queries[sql], err
+}
+
+// estimate is what a node's planner expects of a query. Width is in bytes.
+type estimate struct {
+	Rows  float64 `json:"Plan Rows"`
+	Width float64 `json:"Plan Width"`
+}
+
+func (p *readPlanner) estimate(node catalog.NodeID, sql string) (estimate, error) {
+	row, err := p.prober.Row(node, "EXPLAIN (FORMAT JSON) "+sql)
+	if err != nil {
+		return estimate{}, err
+	}
+	var explained [1]struct{ Plan estimate }
+	err = json.Unmarshal([]byte(row[0]), &explained)
+	p.plan.expires = time.Now().Add(estimateLifetime)
+	return explained[0].Plan, err
+}
+
+// bytes estimates the memory that a split table takes once it is fetched.
+func (p *readPlanner) bytes(table *fromItem) (float64, error) {
+	const lengthWord = 4
+	rows, err := p.rows(table)
 	if err != nil {
 		return 0, err
 	}
-	var explained [1]struct {
-		Plan struct {
-			Rows float64 `json:"Plan Rows"`
-		}
+	columns := p.neededColumns(table, p.ownFilters(table, table.relation.Placement.Nodes))
+	sql, err := p.probeSQL(newSelect(columns, table.node))
+	if err != nil {
+		return 0, err
 	}
-	err = json.Unmarshal([]byte(row[0]), &explained)
-	p.sizes.queries[sql] = explained[0].Plan.Rows * float64(nodes.Len())
-	p.plan.expires = time.Now().Add(estimateLifetime)
-	return p.sizes.queries[sql], err
+	share, err := p.estimate(p.a.nodeRule([]*fromItem{table}).nodes(p.args).First(), sql)
+	return rows * (share.Width + float64(lengthWord*len(columns))), err
 }
 
 func (p *readPlanner) totalRows(tables []*fromItem) (total float64, err error) {

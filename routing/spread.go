@@ -22,6 +22,9 @@ type spread struct {
 	// missing lists the tables that keep the spread from working: split ones
 	// that are not tied to a driver, and others that some node lacks.
 	missing []*fromItem
+	// repartitioned is set, in place of drivers, if the nodes join shares of two
+	// parts. It has the tables' names, the rule for the nodes and the inputs.
+	repartitioned *Step
 }
 
 // keyPart is one column of the key of a colocation group.

@@ -48,6 +48,7 @@ func (s *Session) runRead(x *execution) error {
 // planRead chooses a plan that can have one snapshot of each node in the client's transaction.
 func (s *Session) planRead(x *execution, options routing.ReadOptions) (*readRun, error) {
 	r := &readRun{s: s, x: x, options: options, budget: s.config.Merge.NewBudget()}
+	r.options.MemoryLimit = r.budget.Limit()
 	if err := r.replan(); err != nil {
 		return nil, err
 	}

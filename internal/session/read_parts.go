@@ -96,18 +96,19 @@ func (r *readRun) runPart(i int, gated bool) error {
 const sealedAttempts = 2
 
 // runSealed serves a READ COMMITTED transaction, where only one statement has
-// one snapshot. Parts that feed others run first, as a guess. Then each node
-// runs all its parts as one statement, which counts if the guesses came out again.
+// one snapshot. Parts that feed a read of tables run first, as a guess. Then each
+// node runs all its parts as one statement, which counts if the guesses came out again.
 func (r *readRun) runSealed() error {
-	feeds := func(i int) bool {
-		return slices.ContainsFunc(r.plan.Parts, func(part *routing.Step) bool {
-			return slices.ContainsFunc(part.Inputs, func(input routing.Input) bool { return input.Part == i })
-		})
+	feeds := make([]bool, len(r.plan.Parts))
+	for i, part := range slices.Backward(r.plan.Parts) {
+		for _, input := range part.Inputs {
+			feeds[input.Part] = feeds[input.Part] || part.ReadsTables || feeds[i]
+		}
 	}
 	for range sealedAttempts {
 		r.budget.Release()
 		clear(r.parts)
-		if err := r.runEach(feeds); err != nil {
+		if err := r.runEach(func(i int) bool { return feeds[i] }); err != nil {
 			return err
 		}
 		confirmed, err := r.runTogether()

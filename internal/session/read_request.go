@@ -99,6 +99,10 @@ func (r *readRun) shareOf(input routing.Input, node catalog.NodeID) (*merge.Rows
 			part, ok := key.Type.Hash(value, pghash.Compare, r.x.args.Env)
 			hash, certain = pghash.Combine(hash, part), certain && ok && value.Data != nil
 		}
+		// Equal keys are equally uncertain, so they still meet.
+		if !certain && input.Disjoint {
+			hash, certain = 0, true
+		}
 		if !certain || input.Map.Owner(hash) == node {
 			if err := share.Append(values); err != nil {
 				return nil, err
