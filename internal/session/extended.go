@@ -91,7 +91,7 @@ func (s *Session) handleBind(frame pgwire.Frame, owes owed) error {
 		if err != nil {
 			return err
 		}
-		if name, limit, err := pgwire.DecodeExecute(next); next.Type() == pgwire.MsgExecute && err == nil && string(name) == p.name {
+		if limit, ok := executesPortal(next, p.name); ok {
 			_, _ = s.in.Next()
 			return s.start(p, owes, limit)
 		}
@@ -100,6 +100,14 @@ func (s *Session) handleBind(frame pgwire.Frame, owes owed) error {
 		}
 		_, _ = s.in.Next()
 	}
+}
+
+func executesPortal(frame pgwire.Frame, portal string) (limit int, ok bool) {
+	if frame.Type() != pgwire.MsgExecute {
+		return 0, false
+	}
+	name, limit, err := pgwire.DecodeExecute(frame)
+	return limit, err == nil && string(name) == portal
 }
 
 func describesPortal(frame pgwire.Frame, portal string) bool {

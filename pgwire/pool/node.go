@@ -51,6 +51,8 @@ type queue struct {
 	holders, newcomers list.List
 	lanes              map[Settings]*lane
 	pace               pace
+	// crowded counts down the calls for which Busy still expects company.
+	crowded int
 
 	waits  int64
 	waited time.Duration

@@ -74,14 +74,15 @@ func (p *pace) follow(took time.Duration, maxDrivers int) {
 	}
 }
 
-// Busy reports whether the role has work on the node. If not, there is nobody to
-// share with, and borrowing a connection is quicker.
+// Busy reports whether the role has work on the node, or has just had a batch of
+// several. If not, there is nobody to share with, and going alone is quicker.
 func (s *Set) Busy(want *Want) bool {
 	p := &s.nodes[want.Node]
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queueOf(want.Role)
-	return q.slots > len(q.idle) || len(q.lanes) > 0
+	q.crowded = max(0, q.crowded-1)
+	return q.slots > len(q.idle) || len(q.lanes) > 0 || q.crowded > 0
 }
 
 // Submit queues a job. The caller must Wait for it.
@@ -196,6 +197,9 @@ func (l *lane) take(batch []*Job) []*Job {
 		batch, size = append(batch, job), size+job.Size()
 	}
 	l.jobs = slices.Delete(l.jobs, 0, len(batch))
+	if len(batch) > 1 {
+		l.queue.crowded = maxBatch
+	}
 	return batch
 }
 
