@@ -17,6 +17,10 @@ import (
 //go:embed waits.sql
 var listWaits string
 
+// GivesWay is the application_name of a backend that waits only briefly, and then
+// lets go of its locks. Its waits are no deadlock, and nobody is failed for them.
+const GivesWay = "pgshard: gives way"
+
 const (
 	insertLabel = `
 WITH exited AS (DELETE FROM pgshard.backend_label WHERE pid <> $1 AND pid NOT IN (SELECT pid FROM pg_stat_get_activity(NULL)))
@@ -73,7 +77,7 @@ func (c *Coordinator) readWaits(ctx context.Context, s *setup) []wait {
 				&w.waiter.pid, &w.waiter.since, &w.waiter.label.started, &w.waiter.label.proxy, &w.statement,
 				&w.blocker.pid, &w.blocker.since, &w.blocker.label.started, &w.blocker.label.proxy)
 			return w, err
-		}, listWaits)
+		}, listWaits, GivesWay)
 		return err
 	})
 	if err != nil {

@@ -83,10 +83,12 @@ func (r *ddlRun) everywhere() error {
 		}
 		// Work that took long is worth a longer wait.
 		rest, wait := r.except(first), max(patience, time.Since(began)/10)
-		r.hidden(rest, fmt.Sprintf("SET LOCAL lock_timeout = %d", wait.Milliseconds()))
+		r.hidden(rest, fmt.Sprintf("SET LOCAL lock_timeout = %d; SET LOCAL application_name = %s",
+			wait.Milliseconds(), sqltext.Literal(txn.GivesWay)))
 		busy, err := r.on(rest...)
 		if err == nil {
 			r.hidden(rest, r.restoreLockTimeoutSQL())
+			r.hidden(rest, string(r.s.encode([]byte("SET LOCAL application_name = "+sqltext.Literal(r.s.settings.values["application_name"])))))
 			r.hidden(r.branches, "RELEASE pgshard_ddl")
 			return nil
 		}
